@@ -1,0 +1,48 @@
+#pragma once
+
+#include <vramkit/detail/driver/cuda_api.hpp>
+
+#include <string>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// Errors that a kernel leaves behind: every later call in its context returns them.
+inline bool is_kernel_fault(CUresult result) noexcept {
+  switch (result) {
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED:
+      return true;
+    default:
+      return false;
+  }
+}
+
+[[noreturn]] inline void throw_driver_error(CUresult result, const char* action) {
+  const std::string reason = describe_result(cuda(), result);
+  if (is_kernel_fault(result)) {
+    throw error{error_cause::earlier_fault,
+                "an earlier kernel faulted (" + reason + ") and left the context unusable. " +
+                    "This came to light while " + action +
+                    ", which is not the cause. Run compute-sanitizer to find the kernel",
+                result};
+  }
+  throw error{error_cause::driver_call, std::string{action} + " failed: " + reason, result};
+}
+
+/// `action` reads as "copying to the device".
+inline void check(CUresult result, const char* action) {
+  if (result != CUDA_SUCCESS) {
+    throw_driver_error(result, action);
+  }
+}
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

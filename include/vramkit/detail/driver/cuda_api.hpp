@@ -1,0 +1,128 @@
+#pragma once
+
+#include <vramkit/types/error.hpp>
+
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include <string>
+
+// Each entry is a member's name and the driver's symbol. The symbols are the ones without a
+// per-thread suffix, since the library resolves stream 0 itself.
+#define VRAMKIT_CUDA_FUNCTIONS(X)                                \
+  X(init, cuInit)                                                \
+  X(error_name, cuGetErrorName)                                  \
+  X(error_string, cuGetErrorString)                              \
+  X(device_count, cuDeviceGetCount)                              \
+  X(device_name, cuDeviceGetName)                                \
+  X(device_uuid, cuDeviceGetUuid_v2)                             \
+  X(device_pci_address, cuDeviceGetPCIBusId)                     \
+  X(device_attribute, cuDeviceGetAttribute)                      \
+  X(device_total_bytes, cuDeviceTotalMem_v2)                     \
+  X(device_default_async_pool, cuDeviceGetDefaultMemPool)        \
+  X(device_graph_memory, cuDeviceGetGraphMemAttribute)           \
+  X(async_pool_attribute, cuMemPoolGetAttribute)                 \
+  X(primary_context_retain, cuDevicePrimaryCtxRetain)            \
+  X(primary_context_state, cuDevicePrimaryCtxGetState)           \
+  X(context_current, cuCtxGetCurrent)                            \
+  X(context_push, cuCtxPushCurrent_v2)                           \
+  X(context_pop, cuCtxPopCurrent_v2)                             \
+  X(context_device, cuCtxGetDevice)                              \
+  X(context_synchronize, cuCtxSynchronize)                       \
+  X(context_get_limit, cuCtxGetLimit)                            \
+  X(context_set_limit, cuCtxSetLimit)                            \
+  X(memory_info, cuMemGetInfo_v2)                                \
+  X(segment_allocate, cuMemAlloc_v2)                             \
+  X(segment_free, cuMemFree_v2)                                  \
+  X(page_granularity, cuMemGetAllocationGranularity)             \
+  X(address_reserve, cuMemAddressReserve)                        \
+  X(address_free, cuMemAddressFree)                              \
+  X(page_create, cuMemCreate)                                    \
+  X(page_release, cuMemRelease)                                  \
+  X(page_map, cuMemMap)                                          \
+  X(page_unmap, cuMemUnmap)                                      \
+  X(page_set_access, cuMemSetAccess)                             \
+  X(stream_create, cuStreamCreate)                               \
+  X(stream_destroy, cuStreamDestroy_v2)                          \
+  X(stream_id, cuStreamGetId)                                    \
+  X(stream_is_capturing, cuStreamIsCapturing)                    \
+  X(stream_synchronize, cuStreamSynchronize)                     \
+  X(stream_wait_event, cuStreamWaitEvent)                        \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode)    \
+  X(event_create, cuEventCreate)                                 \
+  X(event_destroy, cuEventDestroy_v2)                            \
+  X(event_record, cuEventRecord)                                 \
+  X(event_query, cuEventQuery)                                   \
+  X(copy_async, cuMemcpyAsync)                                   \
+  X(copy_2d_async, cuMemcpy2DAsync_v2)                           \
+  X(fill_8_async, cuMemsetD8Async)                               \
+  X(fill_16_async, cuMemsetD16Async)                             \
+  X(fill_32_async, cuMemsetD32Async)                             \
+  X(module_load, cuModuleLoadData)                               \
+  X(module_function, cuModuleGetFunction)                        \
+  X(module_unload, cuModuleUnload)                               \
+  X(launch_kernel, cuLaunchKernel)
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+struct cuda_api {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name
+#define VRAMKIT_DECLARE(member, symbol) decltype(&::symbol) member;
+  VRAMKIT_CUDA_FUNCTIONS(VRAMKIT_DECLARE)
+#undef VRAMKIT_DECLARE
+};
+
+inline std::string describe_result(const cuda_api& api, CUresult result) {
+  const char* name = nullptr;
+  const char* text = nullptr;
+  if (api.error_name(result, &name) != CUDA_SUCCESS ||
+      api.error_string(result, &text) != CUDA_SUCCESS) {
+    return "CUDA error " + std::to_string(static_cast<int>(result));
+  }
+  return std::string{name} + ", " + text;
+}
+
+inline void* find_cuda_symbol(void* library, const char* symbol) {
+  void* address = dlsym(library, symbol);
+  if (address == nullptr) {
+    throw error{error_cause::no_driver, std::string{"the NVIDIA driver is too old: it lacks "} +
+                                            symbol + ". Install one for CUDA 12.0 or later"};
+  }
+  return address;
+}
+
+inline cuda_api load_cuda() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message per thread
+    throw error{error_cause::no_driver, std::string{"no NVIDIA driver: "} + dlerror()};
+  }
+  cuda_api api{};
+#define VRAMKIT_LOAD(member, symbol) \
+  api.member = reinterpret_cast<decltype(api.member)>(find_cuda_symbol(library, #symbol));
+  VRAMKIT_CUDA_FUNCTIONS(VRAMKIT_LOAD)
+#undef VRAMKIT_LOAD
+  const CUresult result = api.init(0);
+  if (result == CUDA_ERROR_NO_DEVICE) {
+    throw error{error_cause::no_device,
+                "no CUDA device: the driver finds no GPU, or CUDA_VISIBLE_DEVICES hides them all",
+                result};
+  }
+  if (result != CUDA_SUCCESS) {
+    throw error{error_cause::no_driver,
+                "the NVIDIA driver does not start: " + describe_result(api, result), result};
+  }
+  return api;
+}
+
+/// Loads and starts the driver at first use, which creates no context.
+inline const cuda_api& cuda() {
+  static const cuda_api api = load_cuda();
+  return api;
+}
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END
+
+#undef VRAMKIT_CUDA_FUNCTIONS

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vramkit/detail/driver/check.hpp>
+
+#include <memory>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// A non-blocking stream of the current context, alive for as long as anything shares it.
+class owned_stream : public std::enable_shared_from_this<owned_stream> {
+ public:
+  owned_stream() {
+    check(api_->stream_create(&handle_, CU_STREAM_NON_BLOCKING), "creating a stream");
+    const CUresult result = api_->stream_id(handle_, &id_);
+    if (result != CUDA_SUCCESS) {
+      api_->stream_destroy(handle_);
+      throw_driver_error(result, "reading a stream's id");
+    }
+  }
+  owned_stream(const owned_stream&) = delete;
+  owned_stream& operator=(const owned_stream&) = delete;
+  ~owned_stream() { api_->stream_destroy(handle_); }
+
+  [[nodiscard]] CUstream handle() const noexcept { return handle_; }
+  [[nodiscard]] unsigned long long id() const noexcept { return id_; }
+
+ private:
+  const cuda_api* api_ = &cuda();
+  CUstream handle_ = nullptr;
+  unsigned long long id_ = 0;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

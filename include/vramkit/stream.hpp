@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vramkit/detail/driver/owned_stream.hpp>
+#include <vramkit/detail/ledger/ledgers.hpp>
+#include <vramkit/types/stream_ref.hpp>
+
+#include <memory>
+#include <optional>
+
+VRAMKIT_NAMESPACE_BEGIN
+
+/// An owning, non-blocking stream. Copies share it, and its buffers keep it alive.
+class stream {
+ public:
+  explicit stream(std::optional<int> device = {}) {
+    const detail::context_scope scope{detail::ledger_of(device).context()};
+    state_ = std::make_shared<detail::owned_stream>();
+  }
+
+  // Declared so that a move copies, and no handle is ever empty.
+  stream(const stream&) = default;
+  stream& operator=(const stream&) = default;
+  ~stream() = default;
+
+  [[nodiscard]] cudaStream_t get() const noexcept { return state_->handle(); }
+  operator cudaStream_t() const noexcept { return get(); }
+  operator stream_ref() const noexcept { return detail::stream_access::make(get(), state_.get()); }
+
+  void synchronize() const {
+    const detail::relaxed_capture_scope relaxed;
+    detail::check(detail::cuda().stream_synchronize(get()), "waiting for a stream");
+  }
+
+ private:
+  std::shared_ptr<detail::owned_stream> state_;
+};
+
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vramkit/version.hpp>
+
+#include <cstddef>
+#include <optional>
+
+VRAMKIT_NAMESPACE_BEGIN
+
+/// `in_use_bytes + rounding_bytes + idle_bytes == held_bytes`.
+struct pool_stats {
+  /// What the live blocks asked for.
+  std::size_t in_use_bytes = 0;
+  /// What rounding the live blocks up to 256 bytes added.
+  std::size_t rounding_bytes = 0;
+  /// Held, and in no live block.
+  std::size_t idle_bytes = 0;
+  /// What nvidia-smi charges for the pool.
+  std::size_t held_bytes = 0;
+  std::size_t peak_held_bytes = 0;
+  std::size_t live_blocks = 0;
+  /// Double frees, foreign pointers and wrong sizes, which were reported and ignored.
+  std::size_t rejected_frees = 0;
+  std::optional<std::size_t> limit_bytes;
+};
+
+VRAMKIT_NAMESPACE_END
