@@ -1,0 +1,192 @@
+#pragma once
+
+// Steers the simulated driver; docs/simulation.md says what it models. Every function is
+// thread-safe, and none counts as a driver call or can be made to fail.
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#pragma GCC visibility push(default)
+namespace vramkit_sim {
+
+// The machine
+
+struct device_config {
+  std::string name = "Simulated GPU 80GB";
+  /// Made from the device's ordinal when absent.
+  std::optional<CUuuid> uuid;
+  /// What CUDA reports. NVML's total adds `reserved_bytes`.
+  std::size_t total_bytes = std::size_t{80} << 30;
+  std::size_t reserved_bytes = std::size_t{615} << 20;
+  int multiprocessors = 132;
+  int threads_per_multiprocessor = 2048;
+  bool virtual_memory = true;
+  /// Allocations succeed past the card's size, as under WSL.
+  bool grants_any_size = false;
+  /// Reports at most 64 MiB free although more can be had, and NVML has no memory figures.
+  bool integrated = false;
+};
+
+struct machine_config {
+  /// With none, cuInit reports no device.
+  std::vector<device_config> devices{device_config{}};
+  std::size_t largest_reservation_bytes = std::numeric_limits<std::size_t>::max();
+};
+
+/// Throws std::logic_error once cuInit has run.
+void configure(const machine_config& config);
+
+// Progress. Data takes effect at once; the work stays pending until it is waited for or let finish.
+
+enum class progress : std::uint8_t {
+  immediate,   ///< work finishes as soon as no gate holds it (the default)
+  manual,      ///< only when the host waits for it, or by finish() or finish_all()
+  random_lag,  ///< a seeded random number of driver calls after it was queued
+};
+
+void set_progress(progress mode, std::uint64_t seed = 0);
+
+/// Lets a stream's work finish, with all that it waits for, unless a gate holds it. The host does
+/// not observe this, so it orders nothing. Stream 0 is the current context's legacy stream.
+void finish(CUstream stream);
+void finish_all();
+
+/// Holds whatever is queued on the stream from now on, and whatever waits for that, until the gate
+/// is opened or destroyed. The stream may be destroyed meanwhile.
+class gate {
+ public:
+  explicit gate(CUstream stream);
+  gate(const gate&) = delete;
+  gate& operator=(const gate&) = delete;
+  ~gate() { open(); }
+
+  void open() const noexcept;
+
+ private:
+  std::uint64_t id_;
+};
+
+/// Queue work that touches a range, with no data and at a cost that ignores its size.
+void read(CUstream stream, const void* address, std::size_t bytes);
+void write(CUstream stream, const void* address, std::size_t bytes);
+
+// Objections: what hardware would let pass and silently corrupt
+
+enum class objection_kind : std::uint8_t {
+  unordered_access,  ///< two accesses to the same bytes, at least one a write, with no order
+  unordered_alias,   ///< one page used through two addresses, with no order
+  bad_address,       ///< unmapped, inaccessible, or across two cuMemAlloc segments
+  busy_memory,       ///< unmapped or released before the host saw its work finish
+  dead_handle,       ///< a destroyed stream, event, context, module or page
+  wrong_context,     ///< an event recorded on another context's stream
+  endless_wait,      ///< a host wait for work that a gate holds
+};
+
+struct objection {
+  objection_kind kind;
+  std::string message;
+};
+
+/// An objection prints and aborts, unless they are being collected.
+void collect_objections(bool collect = true);
+/// Those collected since the last time.
+std::vector<objection> take_objections();
+
+// Faults. A function is named by its symbol, with or without a suffix such as "_v2"; an unknown
+// name throws std::invalid_argument. "Any" call leaves out NVML, cuGetErrorName and
+// cuGetErrorString.
+
+inline constexpr std::uint64_t forever = std::numeric_limits<std::uint64_t>::max();
+
+/// Fails the n-th call from now (1 is the next) and `times - 1` more after it. They have no effect.
+void fail_call(std::string_view function, std::uint64_t nth, CUresult result,
+               std::uint64_t times = 1);
+void fail_any_call(std::uint64_t nth, CUresult result, std::uint64_t times = 1);
+/// Cancels the failures still to come.
+void clear_failures();
+/// How many calls were made to fail so far.
+std::uint64_t injected_failures();
+/// From now until a reset, calls in the device's context return `result`.
+void fault_kernel(int device = 0, CUresult result = CUDA_ERROR_ILLEGAL_ADDRESS);
+
+// Counts
+
+/// Calls so far of one CUDA or NVML function, or of any.
+std::uint64_t calls(std::string_view function);
+std::uint64_t calls();
+/// Context, stream and event waits, cuMemFree, cuMemFreeHost and the blocking copies.
+std::uint64_t blocking_calls();
+
+struct live_counts {
+  std::size_t handles = 0;  ///< cuMemCreate pages that still take memory
+  std::size_t handle_bytes = 0;
+  std::size_t mappings = 0;
+  std::size_t reserved_address_bytes = 0;
+  std::size_t segments = 0;  ///< cuMemAlloc blocks
+  std::size_t events = 0;
+  std::size_t streams = 0;  ///< without the default streams
+  std::size_t modules = 0;
+};
+
+/// Over all devices.
+live_counts live();
+
+// The card's memory
+
+/// This process's row in nvidia-smi.
+std::size_t process_bytes(int device = 0);
+std::size_t peak_process_bytes(int device = 0);
+/// What is really left on the card.
+std::size_t free_bytes(int device = 0);
+/// Moves the row as another library in this process would.
+void change_process_bytes(std::ptrdiff_t bytes, int device = 0);
+/// Makes another process hold this much; 0 removes it. Throws std::length_error if it cannot fit.
+void set_neighbour(unsigned pid, std::size_t bytes, int device = 0);
+
+// NVML
+
+enum class own_row : std::uint8_t {
+  own_pid,
+  foreign_pid,     ///< under `foreign_pid`, with a stranger's `stranger_bytes` under our PID
+  thread_id_zero,  ///< zero bytes, under the id of the thread that created the context
+  not_available,   ///< the sentinel in place of every row's bytes
+  mps,             ///< in the MPS list; the compute list has only the server, as `foreign_pid`
+};
+
+struct nvml_config {
+  own_row row = own_row::own_pid;
+  unsigned foreign_pid = 4'100'000;
+  /// Counts as used on the card. With 0 there is no stranger.
+  std::size_t stranger_bytes = std::size_t{1234} << 20;
+  /// nvmlDeviceGetMemoryInfo_v2 reports that the function is not found.
+  bool memory_v1_only = false;
+  /// CUDA's UUID is a slice's, which NVML knows as "MIG-...". The parent's handle, reached by
+  /// index, denies memory and process queries.
+  bool mig = false;
+  /// NVML's indices run opposite to CUDA's.
+  bool reversed_order = false;
+  /// Each process record is written with this many more bytes than its type has.
+  std::size_t extra_record_bytes = 0;
+  /// This many times, a new process joins right after a call that found its buffer too small.
+  unsigned list_growths = 0;
+  unsigned gpu_utilization = 0;
+  /// An nvmlReturn_t for nvmlInit_v2.
+  int init_result = 0;
+};
+
+/// May be called at any time.
+void configure_nvml(const nvml_config& config);
+/// As fail_call, with an nvmlReturn_t; 999 is the unknown error.
+void fail_nvml_call(std::string_view function, std::uint64_t nth, int result = 999,
+                    std::uint64_t times = 1);
+void fail_any_nvml_call(std::uint64_t nth, int result = 999, std::uint64_t times = 1);
+
+}  // namespace vramkit_sim
+#pragma GCC visibility pop
