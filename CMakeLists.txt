@@ -1,12 +1,60 @@
 cmake_minimum_required(VERSION 3.25)
-project(vramkit VERSION 0.1.0 LANGUAGES CXX)
 
-find_package(CUDAToolkit REQUIRED)
+include(cmake/read-version.cmake)
+project(vramkit VERSION ${vramkit_header_version} LANGUAGES CXX)
+
+include(GNUInstallDirs)
+include(cmake/vramkit-cuda-headers.cmake)
+if(NOT TARGET vramkit::cuda_headers)
+  message(FATAL_ERROR "${vramkit_missing_headers_message}")
+endif()
 find_package(Threads REQUIRED)
 
 add_library(vramkit INTERFACE)
 add_library(vramkit::vramkit ALIAS vramkit)
 target_compile_features(vramkit INTERFACE cxx_std_17)
-target_include_directories(vramkit INTERFACE include)
-target_include_directories(vramkit SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(vramkit INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(vramkit INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(vramkit INTERFACE vramkit::cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+# Without this an executable and the plug-ins that it loads would each keep their own ledger.
+target_link_options(vramkit INTERFACE
+  $<HOST_LINK:LINKER:--export-dynamic-symbol=${vramkit_process_symbol}>)
+
+option(VRAMKIT_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
+option(VRAMKIT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(VRAMKIT_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(VRAMKIT_BUILD_TOOLS "Build the tools" ${PROJECT_IS_TOP_LEVEL})
+option(VRAMKIT_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+
+if(VRAMKIT_INSTALL)
+  include(cmake/install.cmake)
+endif()
+
+if(NOT (VRAMKIT_BUILD_TESTS OR VRAMKIT_BUILD_EXAMPLES OR VRAMKIT_BUILD_TOOLS
+        OR VRAMKIT_BUILD_BENCHMARKS))
+  return()
+endif()
+
+include(cmake/compilers.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/test-properties.cmake)
+if(VRAMKIT_BUILD_TESTS)
+  enable_testing()
+endif()
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/sim/CMakeLists.txt)
+  add_subdirectory(sim)
+endif()
+if(VRAMKIT_BUILD_TOOLS AND EXISTS ${PROJECT_SOURCE_DIR}/tools/CMakeLists.txt)
+  add_subdirectory(tools)
+endif()
+if(VRAMKIT_BUILD_BENCHMARKS AND EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
+  add_subdirectory(bench)
+endif()
+if(VRAMKIT_BUILD_EXAMPLES AND EXISTS ${PROJECT_SOURCE_DIR}/examples/CMakeLists.txt)
+  add_subdirectory(examples)
+endif()
+if(VRAMKIT_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()

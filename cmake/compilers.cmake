@@ -1,0 +1,48 @@
+# Languages and flags for the project's own programs. None of this reaches a consumer.
+
+# Benchmarks from a plain configure should not measure unoptimised code.
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CXX_FLAGS)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CUDA_USE_RESPONSE_FILE_FOR_INCLUDES OFF)
+
+find_package(CUDAToolkit QUIET)
+if(CUDAToolkit_NVCC_EXECUTABLE AND NOT DEFINED CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+  # Toolkits are often installed without being put on the PATH.
+  set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}" CACHE FILEPATH "The CUDA compiler")
+endif()
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # "native" is an error with no GPU. 75 comes with PTX, so it also runs on any later card.
+  execute_process(COMMAND nvidia-smi --list-gpus OUTPUT_VARIABLE gpus ERROR_QUIET)
+  if(gpus MATCHES "^GPU 0")
+    set(CMAKE_CUDA_ARCHITECTURES native)
+  else()
+    set(CMAKE_CUDA_ARCHITECTURES 75)
+  endif()
+endif()
+
+if(CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX})
+  enable_language(CUDA)
+else()
+  message(STATUS "vramkit: no nvcc, so nothing with a kernel is built")
+endif()
+
+option(VRAMKIT_WARNINGS_AS_ERRORS "Treat warnings in the project's own programs as errors" ON)
+set(warnings -Wall -Wextra -Wconversion -Wshadow)
+add_library(vramkit_warnings INTERFACE)
+if(VRAMKIT_WARNINGS_AS_ERRORS)
+  list(APPEND warnings -Werror)
+  target_compile_options(vramkit_warnings INTERFACE
+    $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
+endif()
+list(JOIN warnings "," host_warnings)
+target_compile_options(vramkit_warnings INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${host_warnings}>")

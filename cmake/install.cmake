@@ -1,0 +1,16 @@
+# The component "headers": the library and its CMake package. Installing it needs no build.
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/vramkit)
+
+# Before 1.0, a minor version may change the interface.
+write_basic_package_version_file("${PROJECT_BINARY_DIR}/vramkit-config-version.cmake"
+  COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+
+install(DIRECTORY include/vramkit TYPE INCLUDE COMPONENT headers)
+install(TARGETS vramkit EXPORT vramkit-targets COMPONENT headers)
+install(EXPORT vramkit-targets NAMESPACE vramkit:: DESTINATION ${package_dir} COMPONENT headers)
+install(FILES cmake/vramkit-config.cmake cmake/vramkit-cuda-headers.cmake
+              "${PROJECT_BINARY_DIR}/vramkit-config-version.cmake"
+        DESTINATION ${package_dir} COMPONENT headers)
+install(FILES LICENSE TYPE DOC COMPONENT headers)

@@ -1,0 +1,52 @@
+#include <vramkit/detail/driver/context.hpp>
+
+#include <gmock/gmock.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <iostream>
+#include <string_view>
+
+namespace {
+
+constexpr int skipped_status = 77;  // CTest's SKIP_RETURN_CODE
+
+// Asks in a child process, so that the test still meets a driver that has not started.
+bool gpu_is_missing() {
+  const pid_t child = fork();
+  if (child == 0) {
+    try {
+      vramkit::detail::resolve_device({});
+    } catch (const vramkit::error& error) {
+      std::cerr << "skipped: " << error.what() << '\n';
+      std::_Exit(skipped_status);
+    }
+    std::_Exit(EXIT_SUCCESS);
+  }
+  int status = 0;
+  return waitpid(child, &status, 0) == child && WIFEXITED(status) &&
+         WEXITSTATUS(status) == skipped_status;
+}
+
+// With VRAMKIT_REQUIRE_GPU=1 nothing is skipped, so that a missing GPU fails the tests.
+bool gpu_is_required() {
+  const char* value = std::getenv("VRAMKIT_REQUIRE_GPU");  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr && *value != '\0' && value != std::string_view{"0"};
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  // A plain fork cannot use a driver that the parent has started.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  testing::InitGoogleMock(&argc, argv);
+
+  const bool needs_gpu =
+      std::find(argv, argv + argc, std::string_view{"--needs-gpu"}) != argv + argc;
+  if (needs_gpu && !GTEST_FLAG_GET(list_tests) && !gpu_is_required() && gpu_is_missing()) {
+    return skipped_status;
+  }
+  return RUN_ALL_TESTS();
+}
