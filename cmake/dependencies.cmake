@@ -1,8 +1,9 @@
 # GoogleTest and Google Benchmark come from the system. A plain configure stays offline and leaves
-# out what needs a missing one; with VRAMKIT_FETCH_MISSING it is downloaded at a pinned version.
+# out what needs a missing one; with its option below it is downloaded at a pinned version.
 include(FetchContent)
 
-option(VRAMKIT_FETCH_MISSING "Download GoogleTest and Google Benchmark if they are missing" OFF)
+option(VRAMKIT_FETCH_GOOGLETEST "Download GoogleTest if it is missing" OFF)
+option(VRAMKIT_FETCH_BENCHMARK "Download Google Benchmark if it is missing" OFF)
 
 function(vramkit_find_or_fetch package target repository tag)
   find_package(${package} CONFIG QUIET GLOBAL)
@@ -10,9 +11,9 @@ function(vramkit_find_or_fetch package target repository tag)
     return()
   endif()
   string(TOUPPER ${repository} upper)
-  if(NOT VRAMKIT_FETCH_MISSING AND NOT FETCHCONTENT_SOURCE_DIR_${upper})
+  if(NOT VRAMKIT_FETCH_${upper} AND NOT FETCHCONTENT_SOURCE_DIR_${upper})
     message(STATUS "vramkit: no ${target}, so what needs it is not built. "
-                   "Install it, or set VRAMKIT_FETCH_MISSING=ON")
+                   "Install it, or set VRAMKIT_FETCH_${upper}=ON")
     return()
   endif()
   set(INSTALL_GTEST OFF)

@@ -1,0 +1,12 @@
+# shellcheck shell=bash
+# Sourced by each script: enters the repository and puts the pinned linters first on the PATH.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+linters=${VRAMKIT_LINTERS:-${XDG_CACHE_HOME:-$HOME/.cache}/vramkit/linters}
+PATH=$linters/bin:$PATH:/usr/local/cuda/bin
+
+# Files that match the patterns, new ones too unless git ignores them.
+project_files() {
+  git ls-files --cached --others --exclude-standard -- "$@"
+}
