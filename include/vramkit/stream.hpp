@@ -4,6 +4,7 @@
 #include <vramkit/detail/ledger/ledgers.hpp>
 #include <vramkit/types/stream_ref.hpp>
 
+#include <cstddef>
 #include <memory>
 #include <optional>
 
@@ -13,8 +14,15 @@ VRAMKIT_NAMESPACE_BEGIN
 class stream {
  public:
   explicit stream(std::optional<int> device = {}) {
-    const detail::context_scope scope{detail::ledger_of(device).context()};
+    detail::device_ledger& ledger = detail::ledger_of(device);
+    const detail::context_scope scope{ledger.context()};
+    const detail::measurement watch{ledger.books()};
     state_ = std::make_shared<detail::owned_stream>();
+    // Any other change is some other thread's allocation or free.
+    constexpr std::ptrdiff_t more_than_any_stream = 32_MiB;
+    if (const auto cost = watch.change(); cost && *cost > 0 && *cost < more_than_any_stream) {
+      watch.book("vramkit's streams", *cost);
+    }
   }
 
   // Declared so that a move copies, and no handle is ever empty.

@@ -2,14 +2,18 @@
 
 #include <vramkit/detail/bytes.hpp>
 #include <vramkit/detail/driver/context.hpp>
+#include <vramkit/detail/ledger/attribution.hpp>
+#include <vramkit/detail/ledger/borrowed_context.hpp>
 #include <vramkit/types/out_of_memory.hpp>
 #include <vramkit/types/pool_stats.hpp>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,26 +43,50 @@ struct room {
 /// What the process holds on one device. Lives as long as the process.
 class device_ledger {
  public:
-  /// Left free on the card, so that kernels can still load.
+  /// The most that is left free on a card: enough for the driver's support for `malloc`, `assert`
+  /// and `printf` on the largest cards, the default heap, and some code.
   static constexpr std::size_t headroom_bytes = 192_MiB;
 
-  explicit device_ledger(int device) : device_{device} {
+  explicit device_ledger(int device)
+      : device_{device},
+        integrated_{device_attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0},
+        books_{device, page_bytes_, growth_} {
     check(cuda().device_total_bytes(&total_bytes_, device), "reading the device's size");
+    std::array<char, 256> name{};
+    check(cuda().device_name(name.data(), name.size() - 1, device), "reading the device's name");
+    name_ = name.data();
   }
 
   [[nodiscard]] int device() const noexcept { return device_; }
+  [[nodiscard]] const std::string& device_name() const noexcept { return name_; }
   /// What a `fraction_of_total` is a fraction of.
   [[nodiscard]] std::size_t total_bytes() const noexcept { return total_bytes_; }
 
-  /// The calling thread's context if it is on this device, else the primary one.
+  /// Left free so that kernels can still load. What they need goes with the number of
+  /// multiprocessors, so a small card does with less.
+  [[nodiscard]] std::size_t headroom() const noexcept {
+    return std::min(headroom_bytes, round_down(total_bytes_ / 32, 2_MiB));
+  }
+
+  [[nodiscard]] attribution& books() noexcept { return books_; }
+
+  /// The calling thread's context if it is on this device, else the primary one. The first call
+  /// books what the context holds, so do not hold `lock_growth`.
   CUcontext context() {
-    if (CUcontext current = current_context();
-        current != nullptr && resolve_device({}) == device_) {
+    if (CUcontext current = current_context_on(device_)) {
+      books_.look();
       return current;
     }
-    const std::lock_guard lock{mutex_};
-    if (primary_ == nullptr) {
+    const std::lock_guard lock{retaining_};
+    const bool exists = primary_context_exists(device_);
+    if (primary_ == nullptr || !exists) {
+      std::optional<process_rows> before;
+      if (!exists) {
+        before = books_.row().card().processes(process_list::compute).value;
+      }
       check(cuda().primary_context_retain(&primary_, device_), "creating the device's context");
+      const context_scope scope{primary_};
+      books_.look(before);
     }
     return primary_;
   }
@@ -69,7 +97,10 @@ class device_ledger {
 
   /// Needs a current context on this device.
   [[nodiscard]] room room_to_grow() const {
-    return {subtract_or_zero(free_bytes(), headroom_bytes), memory_bound::device_memory};
+    // An integrated device's free memory leaves out the caches that the system would drop.
+    return {integrated_ ? subtract_or_zero(total_bytes_, page_bytes_)
+                        : subtract_or_zero(free_bytes(), headroom()),
+            memory_bound::device_memory};
   }
 
   /// Needs a current context on this device.
@@ -106,11 +137,15 @@ class device_ledger {
 
  private:
   int device_;
+  bool integrated_;
+  std::string name_;
   std::size_t total_bytes_ = 0;
   std::atomic<std::size_t> page_bytes_{0};
   std::mutex growth_;
-  mutable std::mutex mutex_;
+  attribution books_;
+  std::mutex retaining_;
   CUcontext primary_ = nullptr;
+  mutable std::mutex mutex_;
   std::vector<std::weak_ptr<account>> accounts_;
 };
 

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <vramkit/detail/driver/cuda_api.hpp>
+#include <vramkit/detail/driver/nvml_processes.hpp>
+#include <vramkit/types/card_memory.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// "01234567-89ab-cdef-0123-456789abcdef"
+inline std::string format_uuid(const CUuuid& uuid) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string text;
+  for (const char byte : uuid.bytes) {
+    if (const std::size_t at = text.size(); at == 8 || at == 13 || at == 18 || at == 23) {
+      text += '-';
+    }
+    text += digits[static_cast<unsigned char>(byte) / 16];
+    text += digits[static_cast<unsigned char>(byte) % 16];
+  }
+  return text;
+}
+
+enum class process_list : std::uint8_t { compute, mps_clients };
+
+/// NVML's view of a CUDA device. Creates no context, and no failure of NVML's is an error.
+class nvml_device {
+ public:
+  /// The two libraries number devices differently, so only the UUID is trusted.
+  explicit nvml_device(int device) : failure_{nvml().failure} {
+    if (!failure_.empty()) {
+      return;
+    }
+    CUuuid uuid{};
+    if (const CUresult result = cuda().device_uuid(&uuid, device); result != CUDA_SUCCESS) {
+      failure_ = "the device's UUID cannot be read: " + describe_result(cuda(), result);
+      return;
+    }
+    const std::string text = format_uuid(uuid);
+    const nvml_result result = nvml().handle_by_uuid(("GPU-" + text).c_str(), &handle_);
+    if (result != nvml_success &&
+        nvml().handle_by_uuid(("MIG-" + text).c_str(), &handle_) != nvml_success) {
+      failure_ = "NVML does not open device " + text + ": " + describe_nvml_result(result);
+    }
+  }
+
+  [[nodiscard]] figure<process_rows> processes(process_list list) const {
+    if (!failure_.empty()) {
+      return figure<process_rows>::absent(failure_);
+    }
+    return list_processes(
+        list == process_list::compute ? nvml().compute_processes : nvml().mps_processes, handle_);
+  }
+
+  [[nodiscard]] figure<card_memory> memory() const {
+    using answer = figure<card_memory>;
+    if (!failure_.empty()) {
+      return answer::absent(failure_);
+    }
+    const auto known = [](const auto& read) {
+      return read.total != 0 && read.total != nvml_not_available && read.used <= read.total;
+    };
+    if (nvml_memory_v2 v2; nvml().memory_v2(handle_, &v2) == nvml_success && known(v2)) {
+      return answer::of({card_source::nvml, v2.total, v2.reserved, v2.used, v2.free});
+    }
+    nvml_memory_v1 v1;
+    const nvml_result result = nvml().memory_v1(handle_, &v1);
+    if (result == nvml_success && known(v1)) {
+      return answer::of({card_source::nvml_v1, v1.total, std::nullopt, v1.used, v1.free});
+    }
+    return answer::absent("NVML has no totals for the device" +
+                          (result == nvml_success ? "" : ": " + describe_nvml_result(result)));
+  }
+
+ private:
+  std::string failure_;
+  nvml_handle handle_ = nullptr;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

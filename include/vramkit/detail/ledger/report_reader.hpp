@@ -1,0 +1,72 @@
+#pragma once
+
+#include <vramkit/detail/ledger/device_ledger.hpp>
+#include <vramkit/types/memory_report.hpp>
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <utility>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// Adds the pools, and says how much they hold.
+inline std::size_t fill_pools(memory_report& report, const device_ledger& ledger) {
+  std::size_t held = 0;
+  for (const auto& pool : ledger.accounts()) {
+    held += report.pools.emplace_back(pool_line{pool->name(), pool->stats()}).stats.held_bytes;
+  }
+  return held;
+}
+
+/// Needs a current context on the ledger's device. Pools are not stopped for a report, so it is
+/// read again if one changed size meanwhile.
+inline memory_report read_lines(device_ledger& ledger) {
+  ledger.books().look();
+  for (int tries_left = 2;; --tries_left) {
+    const std::size_t pages = ledger.page_bytes();
+    memory_report report = ledger.books().read();
+    const std::size_t held = fill_pools(report, ledger);
+    report.unattributed_bytes = unexplained_bytes(report, held);
+    if (held == pages || tries_left == 0) {
+      return report;
+    }
+  }
+}
+
+inline memory_report read_report(device_ledger& ledger) {
+  figure<card_memory> card = ledger.books().row().card().memory();
+  std::optional<std::size_t> cuda_free;
+  std::optional<memory_report> lines;
+  std::string failure = "this process has no context on the device, and so no row in nvidia-smi";
+  try {
+    if (const borrowed_context context{ledger.device()}; context.get() != nullptr) {
+      const context_scope scope{context.get()};
+      lines = read_lines(ledger);
+      if (!card.value) {
+        cuda_free = device_ledger::free_bytes();
+      }
+    }
+  } catch (const error& unusable) {
+    failure = unusable.what();
+  }
+  if (!lines) {
+    lines.emplace();
+    fill_pools(*lines, ledger);
+    lines->notes.push_back(std::move(failure));
+  }
+
+  memory_report report = std::move(*lines);
+  report.device = ledger.device();
+  report.device_name = ledger.device_name();
+  report.card = card.value.value_or(
+      card_memory{card_source::cuda, ledger.total_bytes(), std::nullopt, std::nullopt, cuda_free});
+  if (!card.value && (report.notes.empty() || report.notes.back() != card.reason)) {
+    report.notes.push_back(std::move(card.reason));
+  }
+  return report;
+}
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <vramkit/detail/bytes.hpp>
+#include <vramkit/types/memory_report.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdlib>
+#include <optional>
+#include <string>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// Figures come first, so that they line up whatever the names are.
+class report_table {
+ public:
+  explicit report_table(const std::string& title) { write("MiB", title); }
+
+  /// Rounds the running sum and not the line, so that the printed figures add up exactly.
+  template <class Bytes>
+  void add(std::optional<Bytes> bytes, const std::string& source, const std::string& name) {
+    const std::ptrdiff_t before = hundredths(sum_);
+    sum_ += static_cast<std::ptrdiff_t>(bytes.value_or(0));
+    write(bytes ? format(hundredths(sum_) - before) : "n/a", labelled(source, name));
+  }
+
+  void total(std::optional<std::size_t> bytes, const std::string& name) {
+    text_ += std::string(figure_width, '-') + '\n';
+    write(bytes ? format(hundredths(static_cast<std::ptrdiff_t>(*bytes))) : "n/a", name);
+  }
+
+  [[nodiscard]] const std::string& text() const noexcept { return text_; }
+
+ private:
+  static constexpr std::size_t figure_width = 10;
+
+  static std::ptrdiff_t hundredths(std::ptrdiff_t bytes) {
+    constexpr auto mib = static_cast<std::ptrdiff_t>(1_MiB);
+    return ((bytes * 100) + (bytes < 0 ? -mib / 2 : mib / 2)) / mib;
+  }
+
+  static std::string format(std::ptrdiff_t hundredths) {
+    const std::ptrdiff_t size = std::abs(hundredths);
+    return (hundredths < 0 ? "-" : "") + std::to_string(size / 100) + "." +
+           std::to_string(100 + (size % 100)).substr(1);
+  }
+
+  static std::string labelled(std::string source, const std::string& name) {
+    source.resize(10, ' ');
+    return source + name;
+  }
+
+  void write(const std::string& figure, std::string label) {
+    std::replace_if(
+        label.begin(), label.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
+    text_.append(subtract_or_zero(figure_width, figure.size()), ' ');
+    text_ += figure + "  " + label + '\n';
+  }
+
+  std::string text_;
+  std::ptrdiff_t sum_ = 0;
+};
+
+inline std::string describe_card(const card_memory& card) {
+  const auto part = [](std::optional<std::size_t> bytes, const char* name) {
+    return bytes ? ", " + std::to_string(round_up(*bytes, 1_MiB) / 1_MiB) + " " + name : "";
+  };
+  const bool with_reserved = card.source == card_source::nvml_v1;
+  return std::string{"whole card"} + (card.source == card_source::cuda ? ", as CUDA sees it" : "") +
+         ": " + std::to_string(card.total_bytes / 1_MiB) + " MiB" +
+         part(card.used_bytes, with_reserved ? "used (including reserved memory)" : "used") +
+         part(card.reserved_bytes, "reserved") + part(card.free_bytes, "free") + '\n';
+}
+
+inline std::string format_report(const memory_report& report) {
+  report_table table{"device " + std::to_string(report.device) + ", " + report.device_name};
+  for (const auto& [name, stats] : report.pools) {
+    const std::string pool = name.empty() ? "pool" : "pool \"" + name + '"';
+    table.add(std::optional{stats.in_use_bytes}, "counted", pool + ": in use");
+    table.add(std::optional{stats.rounding_bytes}, "counted", pool + ": rounding");
+    table.add(std::optional{stats.idle_bytes}, "counted", pool + ": idle");
+  }
+  table.add(std::optional{report.heap_bytes}, "counted", "in-kernel heap");
+  table.add(report.stack_bytes, "queried", "thread stacks");
+  table.add(report.async_pool_bytes, "queried", "cudaMallocAsync pool");
+  table.add(report.graph_bytes, "queried", "graph memory");
+  if (report.context_bytes || !report.preexisting_bytes) {
+    table.add(report.context_bytes, "measured", "context");
+  }
+  if (report.preexisting_bytes) {
+    table.add(report.preexisting_bytes, "measured", "there before vramkit first looked");
+  }
+  for (const measured_line& line : report.measured) {
+    table.add(std::optional{line.bytes}, "measured", line.name);
+  }
+  table.add(report.unattributed_bytes, "the rest", "unattributed");
+  table.total(report.process_bytes, "this process in nvidia-smi");
+
+  std::string text = table.text() + describe_card(report.card);
+  for (const std::string& note : report.notes) {
+    text += "n/a: " + note + '\n';
+  }
+  return text;
+}
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

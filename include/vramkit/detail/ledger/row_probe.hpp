@@ -1,0 +1,167 @@
+#pragma once
+
+#include <vramkit/detail/bytes.hpp>
+#include <vramkit/detail/driver/context.hpp>
+#include <vramkit/detail/driver/nvml_device.hpp>
+
+#include <unistd.h>
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+// A process id proves nothing: in a container NVML may list us under another number, and a stranger
+// under ours. So the process takes and returns a few pages in a random order, and its row is the
+// one that follows every move.
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// Empty where the driver is too old to know the attribute.
+inline std::optional<bool> device_flag(int device, CUdevice_attribute attribute) {
+  int value = 0;
+  if (cuda().device_attribute(&value, attribute, device) != CUDA_SUCCESS) {
+    return std::nullopt;
+  }
+  return value != 0;
+}
+
+/// Memory that is only there to be seen in the row. Needs a current context on the device.
+class probe_pages {
+ public:
+  static constexpr std::size_t page_bytes = 2_MiB;
+  static constexpr std::size_t most_pages = 3;
+
+  probe_pages(int device, bool virtual_memory) : virtual_memory_{virtual_memory} {
+    properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties_.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
+  }
+  probe_pages(const probe_pages&) = delete;
+  probe_pages& operator=(const probe_pages&) = delete;
+  ~probe_pages() { resize(0); }
+
+  [[nodiscard]] std::size_t count() const noexcept { return count_; }
+
+  CUresult resize(std::size_t count) noexcept {
+    while (count_ > count) {
+      const unsigned long long page = pages_[--count_];
+      virtual_memory_ ? api_->page_release(page) : api_->segment_free(page);
+    }
+    for (; count_ < count; ++count_) {
+      const CUresult result = virtual_memory_
+                                  ? api_->page_create(&pages_[count_], page_bytes, &properties_, 0)
+                                  : api_->segment_allocate(&pages_[count_], page_bytes);
+      if (result != CUDA_SUCCESS) {
+        return result;
+      }
+    }
+    return CUDA_SUCCESS;
+  }
+
+ private:
+  const cuda_api* api_ = &cuda();
+  bool virtual_memory_;
+  CUmemAllocationProp properties_{};
+  std::array<unsigned long long, most_pages> pages_{};
+  std::size_t count_ = 0;
+};
+
+/// Counts, for each row of one list, how many of our latest moves it has followed.
+class row_followers {
+ public:
+  /// Each move is one of three, so a stranger follows this many once in 43 million tries.
+  static constexpr unsigned moves_for_proof = 16;
+
+  explicit row_followers(process_rows rows) : last_{std::move(rows)} {}
+
+  void observe(process_rows rows, std::size_t held_before, std::size_t held_now) {
+    std::map<unsigned, unsigned> streaks;
+    for (const process_row& row : rows) {
+      const auto before = bytes_of_pid(last_, row.pid);
+      if (before && bytes_of_pid(rows, row.pid) == *before + held_now - held_before) {
+        streaks[row.pid] = streaks_[row.pid] + 1;
+      }
+    }
+    streaks_ = std::move(streaks);
+    last_ = std::move(rows);
+  }
+
+  /// Empty while no row has followed for long enough, or several have.
+  [[nodiscard]] std::optional<unsigned> proven_pid() const {
+    std::vector<unsigned> proven;
+    for (const auto& [pid, streak] : streaks_) {
+      if (streak >= moves_for_proof) {
+        proven.push_back(pid);
+      }
+    }
+    return proven.size() == 1 ? std::optional{proven.front()} : std::nullopt;
+  }
+
+ private:
+  process_rows last_;
+  std::map<unsigned, unsigned> streaks_;
+};
+
+struct row_identity {
+  process_list list = process_list::compute;
+  unsigned pid = 0;
+};
+
+/// `rows` is the compute list as it stands. Needs a current context on the device.
+inline figure<row_identity> probe_for_row(const nvml_device& card, int device, process_rows rows,
+                                          bool virtual_memory) {
+  using answer = figure<row_identity>;
+  constexpr auto mps_enabled = static_cast<CUdevice_attribute>(133);  // named since CUDA 12.3
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds{1};
+  std::array<unsigned char, 128> dice{};
+  if (getentropy(dice.data(), dice.size()) != 0) {
+    return answer::absent("the system has no random numbers to tell this process's row by");
+  }
+
+  // An MPS server's row can follow our moves too, and holds other clients' bytes.
+  const auto clients = card.processes(process_list::mps_clients).value;
+  const bool has_clients = clients && !clients->empty();
+  const bool may_be_client = has_clients || device_flag(device, mps_enabled).value_or(!clients);
+
+  row_followers in_compute{std::move(rows)};
+  row_followers in_clients{clients.value_or(process_rows{})};
+  const auto read = [&](process_list list) {
+    return card.processes(list).value.value_or(process_rows{});
+  };
+  probe_pages pages{device, virtual_memory};
+  for (const unsigned char die : dice) {
+    const std::size_t before = pages.count();
+    const std::size_t now =
+        (before + 1 + (die % probe_pages::most_pages)) % (probe_pages::most_pages + 1);
+    if (const CUresult result = pages.resize(now); result != CUDA_SUCCESS) {
+      return answer::absent("the few pages that tell this process's row cannot be had: " +
+                            describe_result(cuda(), result));
+    }
+    constexpr std::size_t page = probe_pages::page_bytes;
+    in_compute.observe(read(process_list::compute), before * page, now * page);
+    if (has_clients) {
+      in_clients.observe(read(process_list::mps_clients), before * page, now * page);
+    }
+    if (const auto pid = in_clients.proven_pid()) {
+      return answer::of({process_list::mps_clients, *pid});
+    }
+    if (const auto pid = in_compute.proven_pid();
+        pid && (!may_be_client || *pid == static_cast<unsigned>(getpid()))) {
+      return answer::of({process_list::compute, *pid});
+    }
+    if (std::chrono::steady_clock::now() > deadline) {
+      break;
+    }
+  }
+  return answer::absent(
+      in_compute.proven_pid()
+          ? "the one NVML row that follows this process's allocations may be an MPS server's"
+          : "NVML's rows are ambiguous: no single one follows this process's allocations");
+}
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <vramkit/types/card_memory.hpp>
+#include <vramkit/types/pool_stats.hpp>
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+VRAMKIT_NAMESPACE_BEGIN
+
+struct pool_line {
+  std::string name;
+  pool_stats stats;
+};
+
+/// How much the process's row moved across one kind of action.
+struct measured_line {
+  std::string name;
+  std::ptrdiff_t bytes = 0;
+};
+
+/// What this process holds on one device. The pools' held bytes and the lines from `heap_bytes` to
+/// `unattributed_bytes` add up to `process_bytes`.
+struct memory_report {
+  int device = 0;
+  std::string device_name;
+
+  // Counted by the library.
+  std::vector<pool_line> pools;
+  std::size_t heap_bytes = 0;
+
+  // Queried from the driver.
+  std::optional<std::size_t> stack_bytes;
+  std::optional<std::size_t> async_pool_bytes;
+  std::optional<std::size_t> graph_bytes;
+
+  // Measured, less whatever the lines above already hold.
+  /// Empty unless the library created the context.
+  std::optional<std::size_t> context_bytes;
+  /// What was there before the library first looked, such as a context that the program created.
+  std::optional<std::size_t> preexisting_bytes;
+  std::vector<measured_line> measured;
+
+  std::optional<std::ptrdiff_t> unattributed_bytes;
+  /// This process's row in nvidia-smi.
+  std::optional<std::size_t> process_bytes;
+
+  card_memory card;
+  /// Why figures are absent.
+  std::vector<std::string> notes;
+};
+
+VRAMKIT_NAMESPACE_END
