@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vramkit/detail/buffer/buffer_home.hpp>
+#include <vramkit/device_span.hpp>
+
+#include <cstddef>
+#include <type_traits>
+
+VRAMKIT_NAMESPACE_BEGIN
+
+/// Part of a buffer. Unlike a `device_span` it knows the buffer's stream, so copies and fills order
+/// it as they do the whole. It refers to the buffer object: moving or resizing that ends it.
+template <class T>
+class buffer_slice {
+ public:
+  using element_type = T;
+  using value_type = std::remove_cv_t<T>;
+
+  /// Call the buffer's `slice()`.
+  buffer_slice(device_span<T> elements, const detail::buffer_home& home) noexcept
+      : elements_{elements}, home_{&home} {}
+
+  [[nodiscard]] T* data() const noexcept { return elements_.data(); }
+  [[nodiscard]] std::size_t size() const noexcept { return elements_.size(); }
+  [[nodiscard]] device_span<T> view() const noexcept { return elements_; }
+
+  template <class U, std::enable_if_t<std::is_same_v<U, T> || std::is_same_v<U, const T>, int> = 0>
+  operator device_span<U>() const noexcept {
+    return elements_;
+  }
+
+ private:
+  friend struct detail::buffer_access;
+  [[nodiscard]] const detail::buffer_home* home() const noexcept { return home_; }
+
+  device_span<T> elements_;
+  const detail::buffer_home* home_;
+};
+
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vramkit/detail/driver/owned_stream.hpp>
+#include <vramkit/detail/process_wide.hpp>
+#include <vramkit/types/stream_ref.hpp>
+
+#include <cstdint>
+#include <memory>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// A stream remembered for later, and perhaps for another thread.
+class bound_stream {
+ public:
+  bound_stream() noexcept = default;
+  explicit bound_stream(stream_ref stream) : handle_{stream.get()} {
+    if (const owned_stream* owner = stream_access::owner(stream)) {
+      owner_ = owner->shared_from_this();
+    } else if (handle_ == CU_STREAM_PER_THREAD) {
+      thread_ = thread_serial();
+    }
+  }
+
+  [[nodiscard]] bool is_bound() const noexcept { return handle_ != nullptr; }
+
+  /// Another thread's default stream has no name here. The legacy stream stands in for it, since
+  /// it waits for every per-thread stream and they all wait for it.
+  [[nodiscard]] stream_ref get() const noexcept {
+    const bool has_name = is_bound() && (thread_ == 0 || thread_ == thread_serial());
+    return stream_access::make(has_name ? handle_ : CU_STREAM_LEGACY, owner_.get());
+  }
+
+ private:
+  CUstream handle_ = nullptr;
+  std::shared_ptr<const owned_stream> owner_;
+  std::uint64_t thread_ = 0;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

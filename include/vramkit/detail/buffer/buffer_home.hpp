@@ -1,0 +1,51 @@
+#pragma once
+
+#include <vramkit/detail/buffer/bound_stream.hpp>
+#include <vramkit/detail/buffer/stream_order.hpp>
+#include <vramkit/pool.hpp>
+
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// Where a buffer lives: the pool that it came from, and the stream that orders its use and free.
+struct buffer_home {
+  /// Present whenever the buffer has elements.
+  std::optional<vramkit::pool> pool;
+  bound_stream stream;
+};
+
+inline located_stream locate_stream(const buffer_home& home) {
+  return {context_of(*home.pool), home.stream.get().get()};
+}
+
+/// A type joins the stream ordering of copies and fills by befriending this and having `home()`.
+struct buffer_access {
+  template <class Range>
+  static auto home(const Range& range, int /*preferred*/) noexcept -> decltype(range.home()) {
+    return range.home();
+  }
+  template <class Range>
+  static std::nullptr_t home(const Range& /*range*/, long /*otherwise*/) noexcept {
+    return nullptr;
+  }
+};
+
+/// Null for spans and containers.
+template <class Range>
+const buffer_home* home_of(const Range& range) noexcept {
+  return buffer_access::home(range, 0);
+}
+
+template <class Range>
+inline constexpr bool has_stream =
+    !std::is_null_pointer_v<decltype(buffer_access::home(std::declval<Range&>(), 0))>;
+
+template <class... Ranges>
+using if_any_has_stream = std::enable_if_t<(has_stream<Ranges> || ...), int>;
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

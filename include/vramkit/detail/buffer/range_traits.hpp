@@ -1,0 +1,48 @@
+#pragma once
+
+#include <vramkit/device_span.hpp>
+
+#include <array>  // The cheapest header with std::data and std::size.
+#include <type_traits>
+#include <utility>
+
+// `Range`, `Source` and `Destination` are as a forwarding reference deduces them: a reference for a
+// named object, and a plain type for a temporary.
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+template <class Pointer>
+using pointee_of = std::enable_if_t<std::is_pointer_v<Pointer>, std::remove_pointer_t<Pointer>>;
+
+template <class Range>
+using element_of = pointee_of<decltype(std::data(std::declval<Range&>()))>;
+
+template <class Range, class Element = element_of<Range>>
+inline constexpr bool is_device_range = std::is_convertible_v<Range&, device_span<const Element>>;
+
+/// Whether the elements outlive the call. Spans, which own nothing, have an `element_type`, and
+/// containers do not.
+template <class Range, class = void>
+inline constexpr bool is_named_or_view = std::is_lvalue_reference_v<Range>;
+template <class Range>
+inline constexpr bool is_named_or_view<Range, std::void_t<typename Range::element_type>> = true;
+
+template <class Destination, class Element = element_of<Destination>>
+inline constexpr bool is_writable = !std::is_const_v<Element> && is_named_or_view<Destination> &&
+                                    std::is_trivially_copyable_v<Element>;
+
+template <class Source, class Destination>
+using if_same_elements_and_writable = std::enable_if_t<
+    std::is_same_v<std::remove_const_t<element_of<Source>>, element_of<Destination>> &&
+        is_writable<Destination>,
+    int>;
+
+template <class Source>
+using if_not_temporary = std::enable_if_t<is_named_or_view<Source>, int>;
+
+template <class Destination>
+using if_writable_device_range =
+    std::enable_if_t<is_device_range<Destination> && is_writable<Destination>, int>;
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <vramkit/detail/buffer/buffer_home.hpp>
+#include <vramkit/detail/buffer/stream_order.hpp>
+#include <vramkit/detail/ledger/ledgers.hpp>
+#include <vramkit/types/stream_ref.hpp>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+enum class completion : std::uint8_t { blocking, queued };
+
+/// How a copy or fill is to run. Without a stream it takes that of a buffer it touches.
+struct transfer_mode {
+  completion finish;
+  std::optional<stream_ref> stream;
+};
+
+/// Runs one copy or fill as if it had been queued on the stream of every buffer that it touches.
+class transfer {
+ public:
+  /// `action` reads as "a copy". A home is null where the memory belongs to no buffer.
+  transfer(const char* action, const transfer_mode& mode, const buffer_home* destination,
+           const buffer_home* source = nullptr)
+      : action_{action}, finish_{mode.finish} {
+    const buffer_home* lead = destination != nullptr ? destination : source;
+    stream_ = lead != nullptr ? locate_stream(*lead) : located_stream{callers_context(), nullptr};
+    if (mode.stream) {
+      stream_.handle = mode.stream->get();
+    }
+    others_ = {other_stream(destination), other_stream(source)};
+    if (others_[0] && others_[1] && is_same_stream(*others_[0], *others_[1])) {
+      others_[1].reset();
+    }
+  }
+
+  /// `enqueue(CUstream)` queues the work.
+  template <class Enqueue>
+  void run(const Enqueue& enqueue) const {
+    const context_scope scope{stream_.context};
+    const relaxed_capture_scope relaxed;
+    refuse_what_ruins_capture();
+    for (const auto& other : others_) {
+      if (other) {
+        order_after(stream_, *other);
+      }
+    }
+    try {
+      enqueue(stream_.handle);
+      if (finish_ == completion::blocking) {
+        wait();
+        return;
+      }
+    } catch (...) {
+      hold_back_others();  // Part of the work may be queued.
+      throw;
+    }
+    hold_back_others();
+  }
+
+ private:
+  static CUcontext callers_context() {
+    CUcontext current = current_context();
+    return current != nullptr ? current : ledger_of(std::nullopt).context();
+  }
+
+  [[nodiscard]] std::optional<located_stream> other_stream(const buffer_home* home) const {
+    if (home == nullptr) {
+      return std::nullopt;
+    }
+    const located_stream stream = locate_stream(*home);
+    return is_same_stream(stream, stream_) ? std::nullopt : std::optional{stream};
+  }
+
+  void refuse_what_ruins_capture() const {
+    constexpr const char* one_stream =
+        "It joins two streams: bind the buffers to the capturing stream first, or pass their "
+        "view() to an _async call and order the streams yourself";
+    if (finish_ == completion::blocking) {
+      refuse_capture(stream_, action_, "It would wait for the stream: use an _async call");
+    } else if (others_[0] || others_[1]) {
+      refuse_capture(stream_, action_, one_stream);
+    } else if (stream_.handle == CU_STREAM_LEGACY) {
+      is_capturing(stream_, action_);
+    }
+    for (const auto& other : others_) {
+      if (other) {
+        refuse_capture(*other, action_, one_stream);
+      }
+    }
+  }
+
+  /// Keeps the buffers from being read, overwritten or freed before the work has run.
+  void hold_back_others() const {
+    try {
+      for (const auto& other : others_) {
+        if (other) {
+          order_after(*other, stream_);
+        }
+      }
+    } catch (const error&) {
+      wait();  // The work cannot be taken back, so waiting is the one safe course left.
+    }
+  }
+
+  void wait() const { check(cuda().stream_synchronize(stream_.handle), "waiting for a stream"); }
+
+  const char* action_;
+  completion finish_;
+  located_stream stream_;
+  std::array<std::optional<located_stream>, 2> others_;
+};
+
+inline CUdeviceptr address_of(const void* pointer) noexcept {
+  return reinterpret_cast<CUdeviceptr>(pointer);
+}
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END
