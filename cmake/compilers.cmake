@@ -42,7 +42,8 @@ if(VRAMKIT_WARNINGS_AS_ERRORS)
   target_compile_options(vramkit_warnings INTERFACE
     $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
 endif()
-list(JOIN warnings "," host_warnings)
+# CUB's scan sets off maybe-uninitialized once inlined, though it is a system header.
+string(JOIN "," host_warnings ${warnings} -Wno-maybe-uninitialized)
 target_compile_options(vramkit_warnings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${host_warnings}>")
