@@ -1,0 +1,67 @@
+#include "replay/replayer.hpp"
+#include "trace/trace.hpp"
+
+#include <vramkit/pool.hpp>
+#include <vramkit_sim/sim.hpp>
+
+#include <gtest/gtest.h>
+
+#include <optional>
+#include <string>
+
+namespace {
+
+/// Both figures are multiples of the trace's peak request.
+struct footprint_target {
+  const char* trace_name;
+  double most_held;
+  double workable_limit;
+};
+
+class Footprint : public testing::TestWithParam<footprint_target> {
+ protected:
+  /// Returns the peak rise of the process's row over the peak request.
+  double replay_four_times(const vramkit::pool_options& options) {
+    const auto pool = vramkit::pool::create(options);
+    vramkit_tools::replayer replayer{log_, pool};
+    const std::size_t before = vramkit_sim::process_bytes() - pool.stats().held_bytes;
+    for (int pass = 1; pass <= 4; ++pass) {
+      if (const auto failure = replayer.run_pass()) {
+        ADD_FAILURE() << "pass " << pass << ", line " << failure->line << ": " << failure->message;
+        break;
+      }
+      EXPECT_EQ(pool.stats().live_blocks, 0);
+    }
+    return static_cast<double>(vramkit_sim::peak_process_bytes() - before) / peak_requested();
+  }
+
+  double peak_requested() const { return static_cast<double>(log_.peak_requested_bytes); }
+
+ private:
+  vramkit_tools::trace log_ = vramkit_tools::read_trace(std::string{VRAMKIT_TRACE_DIR "/"} +
+                                                        GetParam().trace_name + ".csv.gz");
+};
+
+TEST_P(Footprint, StaysCloseToWhatWasAsked) {
+  const double held = replay_four_times({});
+  EXPECT_LE(held, GetParam().most_held);
+  EXPECT_GE(held, 1.0);
+}
+
+TEST_P(Footprint, FinishesUnderATightLimit) {
+  vramkit::pool_options options;
+  options.limit = static_cast<std::size_t>(GetParam().workable_limit * peak_requested());
+  EXPECT_LE(replay_four_times(options), GetParam().workable_limit);
+}
+
+// 1.04, or 0.005 above the tightest peer where that is less: PyTorch's expandable segments on
+// resnet_train, and cudaMallocAsync on gpt2_train.
+INSTANTIATE_TEST_SUITE_P(Traces, Footprint,
+                         testing::Values(footprint_target{"gpt2_train", 1.033, 1.02},
+                                         footprint_target{"llama_generate", 1.04, 1.02},
+                                         footprint_target{"resnet_train", 1.017, 1.02},
+                                         footprint_target{"gnn_train", 1.04, 1.02},
+                                         footprint_target{"table_queries", 1.15, 1.06}),
+                         [](const auto& test) { return std::string{test.param.trace_name}; });
+
+}  // namespace

@@ -1,0 +1,156 @@
+#include "trace/trace.hpp"
+
+#include "scratch_folder.hpp"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <string>
+
+namespace {
+
+using namespace vramkit_tools;
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+const std::string header = "Thread,Time,Action,Pointer,Size,Stream\n";
+
+trace read_text(const std::string& text) {
+  const vramkit_test::scratch_folder folder;
+  return read_trace(folder.write("log.csv", text));
+}
+
+std::string error_of(const std::string& text) {
+  try {
+    read_text(text);
+  } catch (const trace_error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+/// "+4096#0@1" allocates 4096 bytes into slot 0 on stream 1.
+std::string spell(const std::vector<trace_event>& events) {
+  std::string text;
+  for (const trace_event& event : events) {
+    text += (event.is_free ? "-" : "+") + std::to_string(event.bytes) + "#" +
+            std::to_string(event.slot) + "@" + std::to_string(event.stream) + " ";
+  }
+  return text;
+}
+
+TEST(Trace, PairsFreesWithAllocationsAndFindsThePeak) {
+  const trace log = read_text(header +
+                              "1,t,allocate,0xa0,100,0x0\n1,t,allocate,0xb0,200,0x7\n"
+                              "1,t,free,0xa0,100,0x7\n1,t,allocate,0xc0,50,0x0\n");
+  EXPECT_EQ(spell(log.events), "+100#0@0 +200#1@1 -100#0@1 +50#0@0 ");
+  EXPECT_EQ(spell(log.closing_frees), "-200#1@1 -50#0@0 ");
+  EXPECT_EQ(log.peak_requested_bytes, 300);
+  EXPECT_EQ(log.peak_line, 3);
+  EXPECT_EQ(log.slot_count, 2);
+  EXPECT_THAT(log.notes, IsEmpty());
+}
+
+TEST(Trace, ReadsALogTheSameHoweverItWasSaved) {
+  const std::string rows = "1,t,allocate,0xab,4096,0x7\n1,t,free,0xab,4096,0x7\n";
+  for (const std::string& text : std::initializer_list<std::string>{
+           header + rows,
+           "\xEF\xBB\xBF" + header + rows,
+           "Run of 3 May, \"fast\n\n" + header + "\n,,,,,\n  \n# warm-up\n" + header + rows,
+           "Action,Pointer,Size,Stream\r\nallocate,0xab,4096,0x7\r\nfree,0xab,4096,0x7\r\n",
+           "Action,Pointer,Size,Stream\rallocate,0xab,4096,0x7\rfree,0xab,4096,0x7",
+           "STREAM;size;Pointer;action\n7;4096;0XAB;ALLOCATE\n0x7;4096;00ab;Free\n",
+           "Action\tPointer\tSize\tStream\t\nallocate\tab\t4096\t7\t\nfree\tab\t4096\t7\t\n",
+           "\"Action\", Pointer ,Size,Stream\n\"allocate\", ab ,\"4,096\",7\nfree,ab,4096.0,7\n",
+           "Action;Pointer;Size;Stream\nallocate;ab;4.096,00;7\nfree;ab;4 096;7\n",
+           ",Action,Pointer,Size,Stream,Why\n0,allocate,ab,4096,7,\"a,\nb\"\n1,free,ab,4096,7\n",
+       }) {
+    const trace log = read_text(text);
+    EXPECT_EQ(spell(log.events), "+4096#0@0 -4096#0@0 ") << text;
+    EXPECT_THAT(log.notes, IsEmpty()) << text;
+  }
+}
+
+TEST(Trace, GivesEachThreadItsOwnDefaultStream) {
+  const trace log = read_text(header +
+                              "1,t,allocate,0xa,1,0x2\n2,t,allocate,0xb,1,0x2\n"
+                              "1,t,allocate,0xc,1,0x0\n2,t,allocate,0xd,1,0x1\n"
+                              "3,t,allocate,0xe,1,(nil)\n1,t,allocate,0xf,1,0x2\n");
+  EXPECT_EQ(spell(log.events), "+1#0@0 +1#1@1 +1#2@2 +1#3@2 +1#4@2 +1#5@0 ");
+  EXPECT_EQ(log.stream_count, 3);
+}
+
+TEST(Trace, NotesFailuresAndAStartInMidRun) {
+  const trace log = read_text(header +
+                              "1,t,free,0xa,1,0\n1,t,free,0xb,1,0\n"
+                              "1,t,allocate failure,(nil),999,0\n1,t,allocate,0xa,8,0\n");
+  EXPECT_EQ(spell(log.events), "+8#0@0 ");
+  EXPECT_THAT(log.notes,
+              ElementsAre(AllOf(HasSubstr("allocate failure"), HasSubstr("(line 4)")),
+                          AllOf(HasSubstr("mid-run"), HasSubstr("2 rows, from line 2"))));
+}
+
+TEST(Trace, NotesAMissingFreeAWrongSizeAndNoStreams) {
+  const trace log = read_text("Action,Pointer,Size\nallocate,a,8\nallocate,a,9\nfree,a,0\n");
+  EXPECT_EQ(spell(log.events), "+8#0@0 -8#0@0 +9#0@0 -9#0@0 ");
+  EXPECT_THAT(log.notes, ElementsAre(HasSubstr("free is missing"), HasSubstr("size differs"),
+                                     HasSubstr("no Stream column")));
+}
+
+TEST(Trace, SkipsEmptyBlocksSilently) {
+  const trace log = read_text(header + "1,t,allocate,(nil),0,0\n1,t,free,(nil),0,0\n");
+  EXPECT_THAT(log.events, IsEmpty());
+  EXPECT_THAT(log.notes, IsEmpty());
+}
+
+TEST(Trace, NamesTheLineAndCauseOfABrokenRow) {
+  const auto expect_error = [](const std::string& row, const char* cause) {
+    EXPECT_THAT(error_of(header + "\r\n1,t,allocate,0xa,8,0\r\n" + row),
+                AllOf(HasSubstr("line 4: "), HasSubstr(cause)));
+  };
+  expect_error("1,t,allocate,0xb", "this row has 4");
+  expect_error("1,t,allocate,0xb,4,096,0", "this row has 7");
+  expect_error("1,t,borrow,0xb,8,0", "Action is \"borrow\"");
+  expect_error("1,t,free,here,8,0", "Pointer is \"here\"");
+  expect_error("1,t,free,0xa,8,", "Stream is \"\"");
+  expect_error("1,t,allocate,0xb,-8,0", "Size is \"-8\"");
+  expect_error("1,t,allocate,0xb,1.5,0", "Size is \"1.5\"");
+  expect_error("1,t,allocate,0xb,1.89E+09,0", "plain digits");
+  expect_error("1,t,allocate,0xb,512.000,0", "ambiguous");
+  expect_error("1,t,allocate,0xb,18446744073709551616,0", "2^64");
+  expect_error("1,t,allocate,0xb,18446744073709551615,0", "16 TiB");
+  expect_error("1,t,\"allocate,0xb,8,0\n1,t,free,0xa,8,0\n", "quote");
+  expect_error(std::string(max_row_bytes + 1, 'x'), "longer than");
+  expect_error(std::string(1, '\0'), "UTF-16");
+}
+
+TEST(Trace, RefusesWhatIsNoLog) {
+  EXPECT_THAT(error_of(""), HasSubstr("empty"));
+  EXPECT_THAT(error_of("1,t,allocate,0xa,8,0\n"), HasSubstr("no header"));
+  EXPECT_THAT(error_of(std::string(max_lines_above_header + 1, '\n') + header),
+              HasSubstr("no header"));
+  EXPECT_THAT(error_of("Action,Pointer,Size,size\n"), HasSubstr("two columns"));
+  EXPECT_THROW(read_trace(VRAMKIT_TRACE_DIR "/absent.csv"), trace_error);
+  EXPECT_THROW(read_trace(VRAMKIT_TRACE_DIR), trace_error);
+}
+
+TEST(Trace, RefusesTooManyStreams) {
+  std::string text = header;
+  for (std::size_t thread = 0; thread <= max_streams; ++thread) {
+    text += std::to_string(thread) + ",t,allocate,0xa,8,0x2\n";
+  }
+  EXPECT_THAT(error_of(text), HasSubstr("line 4098: past the limit of 4096 streams"));
+}
+
+TEST(Trace, ReadsGzipAndNoticesWhenItIsCutShort) {
+  const std::string path = VRAMKIT_TRACE_DIR "/table_queries.csv.gz";
+  const trace log = read_trace(path);
+  EXPECT_EQ(log.events.size(), 12'960);
+  EXPECT_EQ(log.stream_count, 4);
+  EXPECT_NEAR(static_cast<double>(log.peak_requested_bytes) / (1 << 20), 5148, 0.5);
+  EXPECT_THAT(error_of(vramkit_test::read_file(path).substr(0, 50'000)), HasSubstr("cut short"));
+}
+
+}  // namespace

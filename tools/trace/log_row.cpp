@@ -1,0 +1,162 @@
+#include "trace/log_row.hpp"
+
+#include "trace/trace.hpp"
+
+#include <vramkit/detail/parse_size.hpp>
+
+#include <algorithm>
+#include <charconv>
+#include <string_view>
+
+namespace vramkit_tools {
+namespace {
+
+std::string normalized(std::string_view field) {
+  std::string text{vramkit::detail::trim_spaces(field)};
+  for (char& c : text) {
+    c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  }
+  return text;
+}
+
+std::size_t count_without_trailing_blanks(const std::vector<std::string>& fields) {
+  std::size_t count = fields.size();
+  while (count > 0 && vramkit::detail::trim_spaces(fields[count - 1]).empty()) {
+    --count;
+  }
+  return count;
+}
+
+/// Short, and with nothing that a terminal would act on.
+std::string excerpt(std::string_view field) {
+  constexpr std::size_t shown = 40;
+  std::string text{field.substr(0, shown)};
+  std::replace_if(text.begin(), text.end(), [](char c) { return c < ' ' || c > '~'; }, '?');
+  return '"' + text + (field.size() > shown ? "...\"" : "\"");
+}
+
+std::optional<std::uint64_t> parse_unsigned(std::string_view text, int base) {
+  std::uint64_t value = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value, base);
+  return error == std::errc{} && stop == end ? std::optional{value} : std::nullopt;
+}
+
+std::uint64_t parse_address(const std::string& field, const char* column, std::size_t line) {
+  const std::string text = normalized(field);
+  if (text == "(nil)") {
+    return 0;
+  }
+  const std::size_t prefix = text.compare(0, 2, "0x") == 0 ? 2 : 0;
+  if (const auto value = parse_unsigned(std::string_view{text}.substr(prefix), 16)) {
+    return *value;
+  }
+  throw trace_error{line, std::string{column} + " is " + excerpt(field) +
+                              ", not a hexadecimal address such as 0x7f5e55e00000"};
+}
+
+/// Undoes what spreadsheets and data frames do to whole numbers: "4096.0", "4,096", "4.096,00".
+/// Bytes have no fractions, so only a lone group of three zeros, as in "4.000", is in doubt.
+std::string without_number_formatting(std::string text, std::size_t line) {
+  const std::size_t mark = text.find_last_of(".,");
+  if (mark != std::string::npos && text.find_first_not_of('0', mark + 1) == std::string::npos) {
+    if (text.size() - mark != 4) {
+      text.erase(mark);
+    } else if (text.find_first_not_of("0123456789") == mark && mark <= 3) {
+      throw trace_error{line, "Size " + excerpt(text) +
+                                  " is ambiguous: its zeros could be decimals or thousands. "
+                                  "Save the column as plain digits"};
+    }
+  }
+  const std::size_t first = text.find_first_of(",. '");
+  if (first == 0 || first > 3 || (text.size() - first) % 4 != 0) {
+    return text;
+  }
+  std::string digits = text.substr(0, first);
+  for (std::size_t at = first; at < text.size(); at += 4) {
+    if (text[at] != text[first]) {
+      return text;
+    }
+    digits += text.substr(at + 1, 3);
+  }
+  return digits;
+}
+
+std::size_t parse_bytes(const std::string& field, std::size_t line) {
+  if (const auto value = parse_unsigned(without_number_formatting(normalized(field), line), 10)) {
+    return *value;
+  }
+  throw trace_error{line, "Size is " + excerpt(field) +
+                              ", not a whole number of bytes in plain digits, below 2^64"};
+}
+
+log_action parse_action(const std::string& field, std::size_t line) {
+  const std::string text = normalized(field);
+  if (text == "allocate") {
+    return log_action::allocate;
+  }
+  if (text == "free") {
+    return log_action::free;
+  }
+  if (text == "allocate failure") {
+    return log_action::allocate_failure;
+  }
+  throw trace_error{line,
+                    "Action is " + excerpt(field) + ", not allocate, free or allocate failure"};
+}
+
+}  // namespace
+
+std::optional<log_columns> parse_header(const std::vector<std::string>& fields, std::size_t line) {
+  std::vector<std::string> names(fields.size());
+  std::transform(fields.begin(), fields.end(), names.begin(), normalized);
+  const auto find = [&](const std::string& name) -> std::optional<std::size_t> {
+    const auto found = std::find(names.begin(), names.end(), name);
+    if (found == names.end()) {
+      return {};
+    }
+    if (std::count(found, names.end(), name) > 1) {
+      throw trace_error{line, "two columns are named " + name};
+    }
+    return static_cast<std::size_t>(found - names.begin());
+  };
+  const auto action = find("action");
+  const auto pointer = find("pointer");
+  const auto size = find("size");
+  if (!action || !pointer || !size) {
+    return {};
+  }
+  return log_columns{*action,        *pointer,       *size,
+                     find("stream"), find("thread"), count_without_trailing_blanks(fields)};
+}
+
+std::optional<log_row> parse_row(const std::vector<std::string>& fields, const log_columns& columns,
+                                 std::size_t line) {
+  const std::size_t filled = count_without_trailing_blanks(fields);
+  if (filled == 0) {
+    return {};
+  }
+  const std::size_t last_read = std::max({columns.action, columns.pointer, columns.size,
+                                          columns.stream.value_or(0), columns.thread.value_or(0)});
+  if (fields.size() <= last_read || filled > columns.count) {
+    throw trace_error{line, "the header has " + std::to_string(columns.count) +
+                                " fields, and this row has " + std::to_string(filled)};
+  }
+  if (normalized(fields[columns.action]) == "action") {
+    return {};
+  }
+  log_row row;
+  row.line = line;
+  row.action = parse_action(fields[columns.action], line);
+  row.pointer = parse_address(fields[columns.pointer], "Pointer", line);
+  row.bytes = parse_bytes(fields[columns.size], line);
+  if (columns.stream) {
+    row.stream = parse_address(fields[*columns.stream], "Stream", line);
+  }
+  if (columns.thread) {
+    row.thread = normalized(fields[*columns.thread]);
+  }
+  return row;
+}
+
+}  // namespace vramkit_tools

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace vramkit_tools {
+
+inline constexpr std::size_t max_row_bytes = std::size_t{64} << 10U;
+inline constexpr std::size_t max_lines_above_header = 100;
+inline constexpr std::size_t max_lines = 200'000'000;
+inline constexpr std::size_t max_streams = 4096;
+inline constexpr std::size_t max_live_bytes = std::size_t{16} << 40U;
+
+/// One call. The log's pointers and streams are already indices, so a replay looks nothing up.
+struct trace_event {
+  std::size_t bytes = 0;
+  /// Shared by an allocation and its free, and used again after that.
+  std::uint32_t slot = 0;
+  std::uint32_t line = 0;
+  std::uint16_t stream = 0;
+  bool is_free = false;
+};
+
+struct trace {
+  std::vector<trace_event> events;
+  /// Frees for the blocks that the log leaves live, in the order of their allocation.
+  std::vector<trace_event> closing_frees;
+  std::size_t slot_count = 0;
+  std::size_t stream_count = 0;
+  std::size_t peak_requested_bytes = 0;
+  /// The line on which the peak was first reached.
+  std::size_t peak_line = 0;
+  /// What was skipped or assumed, one sentence for each kind.
+  std::vector<std::string> notes;
+};
+
+class trace_error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+  trace_error(std::size_t line, const std::string& problem)
+      : std::runtime_error{"line " + std::to_string(line) + ": " + problem} {}
+};
+
+/// Reads an RMM allocation log, plain or gzipped. Throws `trace_error`.
+trace read_trace(const std::string& path);
+
+}  // namespace vramkit_tools

@@ -1,0 +1,104 @@
+#include "trace/trace_builder.hpp"
+
+#include <algorithm>
+
+namespace vramkit_tools {
+
+void trace_builder::add(const log_row& row) {
+  if (row.action == log_action::free) {
+    add_free(row);
+  } else if (row.action == log_action::allocate_failure || (row.pointer == 0 && row.bytes != 0)) {
+    failures_.add(row.line);
+  } else if (row.bytes != 0) {
+    add_allocation(row);
+  }
+}
+
+void trace_builder::add_allocation(const log_row& row) {
+  const auto [entry, is_new] = live_.try_emplace(row.pointer);
+  trace_event& block = entry->second;
+  if (!is_new) {
+    // No allocator hands out a live address, so the earlier block was freed off the record.
+    missing_frees_.add(row.line);
+    release(block, block.stream, row.line);
+  }
+  if (row.bytes > max_live_bytes - live_bytes_) {
+    throw trace_error{row.line, "Size " + std::to_string(row.bytes) +
+                                    " takes the live blocks past the limit of " +
+                                    std::to_string(max_live_bytes >> 40U) + " TiB"};
+  }
+  if (free_slots_.empty()) {
+    free_slots_.push_back(static_cast<std::uint32_t>(trace_.slot_count++));
+  }
+  block = {row.bytes, free_slots_.back(), static_cast<std::uint32_t>(row.line), stream_index(row)};
+  free_slots_.pop_back();
+  trace_.events.push_back(block);
+  live_bytes_ += row.bytes;
+  if (live_bytes_ > trace_.peak_requested_bytes) {
+    trace_.peak_requested_bytes = live_bytes_;
+    trace_.peak_line = row.line;
+  }
+}
+
+void trace_builder::add_free(const log_row& row) {
+  const auto entry = live_.find(row.pointer);
+  if (entry == live_.end()) {
+    if (row.pointer != 0 && row.bytes != 0) {
+      unknown_frees_.add(row.line);
+    }
+    return;
+  }
+  if (entry->second.bytes != row.bytes) {
+    wrong_sizes_.add(row.line);
+  }
+  release(entry->second, stream_index(row), row.line);
+  live_.erase(entry);
+}
+
+void trace_builder::release(trace_event block, std::uint16_t stream, std::size_t line) {
+  trace_.events.push_back(
+      {block.bytes, block.slot, static_cast<std::uint32_t>(line), stream, true});
+  free_slots_.push_back(block.slot);
+  live_bytes_ -= block.bytes;
+}
+
+std::uint16_t trace_builder::stream_index(const log_row& row) {
+  constexpr std::uint64_t legacy_stream = 1;
+  constexpr std::uint64_t per_thread_stream = 2;
+  const auto [entry, is_new] =
+      streams_.try_emplace({row.stream == 0 ? legacy_stream : row.stream,
+                            row.stream == per_thread_stream ? row.thread : std::string{}},
+                           static_cast<std::uint16_t>(streams_.size()));
+  if (is_new && streams_.size() > max_streams) {
+    throw trace_error{row.line, "past the limit of " + std::to_string(max_streams) + " streams"};
+  }
+  return entry->second;
+}
+
+void trace_builder::note(const oddity& rows, const char* text) {
+  if (rows.count != 0) {
+    const std::string where = rows.count == 1 ? "" : std::to_string(rows.count) + " rows, from ";
+    trace_.notes.push_back(std::string{text} + " (" + where + "line " +
+                           std::to_string(rows.first_line) + ")");
+  }
+}
+
+trace trace_builder::finish() && {
+  note(failures_, "skipped each allocate failure: the program did not get that memory");
+  note(unknown_frees_,
+       "skipped frees of blocks that the log never allocated: it seems to start mid-run, and the "
+       "figures leave those blocks out");
+  note(missing_frees_,
+       "a live pointer was allocated again: a free is missing, and was assumed just before");
+  note(wrong_sizes_, "a free's size differs from its allocation's, which was used instead");
+  for (auto& [pointer, block] : live_) {
+    block.is_free = true;
+    trace_.closing_frees.push_back(block);
+  }
+  std::sort(trace_.closing_frees.begin(), trace_.closing_frees.end(),
+            [](const trace_event& a, const trace_event& b) { return a.line < b.line; });
+  trace_.stream_count = streams_.size();
+  return std::move(trace_);
+}
+
+}  // namespace vramkit_tools

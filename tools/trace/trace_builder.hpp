@@ -1,0 +1,47 @@
+#pragma once
+
+#include "trace/log_row.hpp"
+#include "trace/trace.hpp"
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace vramkit_tools {
+
+/// Pairs a log's frees with its allocations.
+class trace_builder {
+ public:
+  void add(const log_row& row);
+  trace finish() &&;
+
+ private:
+  /// Rows of one kind that cannot be replayed as they stand.
+  struct oddity {
+    std::size_t count = 0;
+    std::size_t first_line = 0;
+    void add(std::size_t line) { first_line = count++ == 0 ? line : first_line; }
+  };
+
+  void add_allocation(const log_row& row);
+  void add_free(const log_row& row);
+  void release(trace_event block, std::uint16_t stream, std::size_t line);
+  std::uint16_t stream_index(const log_row& row);
+  void note(const oddity& rows, const char* text);
+
+  trace trace_;
+  std::unordered_map<std::uint64_t, trace_event> live_;
+  std::vector<std::uint32_t> free_slots_;
+  std::map<std::pair<std::uint64_t, std::string>, std::uint16_t> streams_;
+  std::size_t live_bytes_ = 0;
+  oddity failures_;
+  oddity unknown_frees_;
+  oddity missing_frees_;
+  oddity wrong_sizes_;
+};
+
+}  // namespace vramkit_tools
