@@ -1,0 +1,138 @@
+#pragma once
+
+// What the driver's functions share. Whatever takes the machine expects its lock to be held.
+
+#include "machine.hpp"
+
+#include <new>
+
+#define VRAMKIT_SIM_EXPORT __attribute__((visibility("default")))
+
+namespace vramkit_sim::detail {
+
+/// Thrown to end a driver call with a result.
+struct refusal {
+  CUresult result;
+  bool objected = false;
+};
+
+inline void require(bool condition, CUresult result = CUDA_ERROR_INVALID_VALUE) {
+  if (!condition) {
+    throw refusal{result};
+  }
+}
+
+template <class Value>
+Value& output(Value* pointer) {
+  require(pointer != nullptr);
+  return *pointer;
+}
+
+/// Handles are numbers, so a dead one is never followed.
+template <class Handle>
+Handle to_handle(std::uint64_t number) {
+  return reinterpret_cast<Handle>(number << 8);
+}
+
+inline std::uint64_t handle_number(const void* handle) {
+  return reinterpret_cast<std::uintptr_t>(handle) >> 8;
+}
+
+// machine.cpp
+VRAMKIT_SIM_EXPORT machine& the_machine();
+VRAMKIT_SIM_EXPORT call_counter& counter_of(machine& sim, std::string_view function);
+VRAMKIT_SIM_EXPORT std::size_t free_on(const machine& sim, const device& card);
+std::string_view without_version(std::string_view function);
+void build_devices(machine& sim, const machine_config& config);
+thread_state& this_thread(machine& sim);
+void object(machine& sim, objection_kind kind, const std::string& message);
+[[noreturn]] void object_and_refuse(machine& sim, objection_kind kind, const std::string& message,
+                                    CUresult result);
+std::string describe_range(CUdeviceptr address, std::size_t bytes);
+void charge(machine& sim, device& card, std::size_t bytes,
+            CUresult no_room = CUDA_ERROR_OUT_OF_MEMORY);
+/// Changes one named part of the row.
+void recharge(machine& sim, device& card, std::size_t& part, std::size_t bytes,
+              CUresult no_room = CUDA_ERROR_OUT_OF_MEMORY);
+
+// devices.cpp
+device& find_device(machine& sim, int ordinal);
+
+// contexts.cpp
+device& require_usable(device& card);
+device& current_device(machine& sim);
+device& find_context(machine& sim, CUcontext handle);
+
+// streams.cpp
+stream make_stream(machine& sim, device& card, stream_kind kind);
+void retire_stream(machine& sim, stream& dying);
+void destroy_streams_and_events(machine& sim, device& card);
+stream& find_stream(machine& sim, CUstream handle);
+/// Adds what the legacy stream makes an operation on this stream wait for.
+void synchronize_implicitly(machine& sim, stream& target);
+void add_to_context(stream& target, const mark& work);
+/// Absent when a capture takes the work instead.
+std::optional<accessor> queue_work(machine& sim, stream& target);
+/// Gives up the lock while a gate holds the work.
+void wait_on_host(machine& sim, const vector_clock& work);
+
+// capture.cpp
+void refuse_unsafe_call(machine& sim);
+void refuse_if_capturing(const stream& target);
+void refuse_if_context_captures(machine& sim, const device& card);
+void refuse_if_blocking_stream_captures(machine& sim, const device& card);
+void refuse_if_captured(const event& marker);
+void capture_work(stream& target);
+void capture_record(stream& target, event& marker);
+void capture_wait(stream& target, const event& marker);
+void leave_capture(machine& sim, stream& dying);
+
+// segments.cpp
+void free_segments(machine& sim, device& card);
+void trim_async_pool(machine& sim, device& card);
+bool is_pinned(const machine& sim, const void* host);
+
+// virtual_memory.cpp
+CUdeviceptr take_addresses(machine& sim, std::size_t bytes, std::size_t alignment);
+void object_if_busy(machine& sim, const physical_memory& memory, std::optional<CUdeviceptr> address,
+                    const char* action);
+
+// work.cpp
+void queue_access(machine& sim, stream& target, CUdeviceptr address, std::size_t bytes,
+                  access_kind kind);
+
+/// The result that the test chose for this call, or 0.
+inline int count_call(machine& sim, call_counter& function, call_counter& any) {
+  const int for_function = function.count();
+  const int for_any = any.count();
+  const int result = for_function != 0 ? for_function : for_any;
+  sim.injected_failures += result != 0 ? 1 : 0;
+  return result;
+}
+
+/// Runs a driver function's body, which returns a result or nothing.
+template <class Body>
+CUresult driver_call(const char* name, Body body, bool needs_init = true) noexcept {
+  try {
+    machine& sim = the_machine();
+    const std::scoped_lock lock{sim.mutex};
+    static call_counter& counter = counter_of(sim, name);  // one for each Body
+    sim.order.advance_time();
+    if (const int injected = count_call(sim, counter, sim.any_cuda)) {
+      return static_cast<CUresult>(injected);
+    }
+    require(sim.initialized || !needs_init, CUDA_ERROR_NOT_INITIALIZED);
+    if constexpr (std::is_void_v<decltype(body(sim))>) {
+      body(sim);
+      return CUDA_SUCCESS;
+    } else {
+      return body(sim);
+    }
+  } catch (const refusal& refused) {
+    return refused.result;
+  } catch (const std::bad_alloc&) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+}
+
+}  // namespace vramkit_sim::detail
