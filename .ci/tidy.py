@@ -100,6 +100,9 @@ def is_clean(job: Job) -> bool:
     command = ["clang-tidy", "--quiet", str(job.source)]
     if job.name != str(job.source):
         command.append("--config-file=.clang-tidy")  # the build folder may lie anywhere
+    elif "tests" in job.source.parts:
+        # The analyzer follows both sides of every assertion, which takes most of a minute a file.
+        command.append("--checks=-clang-analyzer-*")
     result = subprocess.run(
         [*command, "--", *job.flags], capture_output=True, text=True, check=False
     )
