@@ -84,7 +84,7 @@ enum class objection_kind : std::uint8_t {
   unordered_alias,   ///< one page used through two addresses, with no order
   bad_address,       ///< unmapped, inaccessible, or across two cuMemAlloc segments
   busy_memory,       ///< unmapped or released before the host saw its work finish
-  dead_handle,       ///< a destroyed stream, event, context, module or page
+  dead_handle,       ///< a destroyed stream, event, module or page
   wrong_context,     ///< an event recorded on another context's stream
   endless_wait,      ///< a host wait for work that a gate holds
 };
