@@ -1,0 +1,90 @@
+#pragma once
+
+#include <vramkit/detail/driver/event.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// How far one stream's work has got, in rising tickets. An event stands for its own ticket and
+/// all before it. The stream's context must be current in every call that reaches the driver.
+class timeline {
+ public:
+  /// Work up to this ticket is known to be done.
+  [[nodiscard]] std::uint64_t completed() const noexcept { return completed_; }
+  /// Work up to this ticket is done, or another stream can wait for it.
+  [[nodiscard]] std::uint64_t recorded() const noexcept { return recorded_; }
+
+  /// Marks the end of the stream's present work, as `ticket`.
+  void record(CUstream stream, std::uint64_t ticket) {
+    record_into_spare(stream);
+    commit_spare(ticket);
+  }
+
+  /// The two halves of `record`, for a caller that may have to disown the event in between.
+  void record_into_spare(CUstream stream) {
+    unique_event& spare = marks_[pending_].event;
+    if (!spare) {
+      spare = create_event();
+    }
+    check(cuda().event_record(spare.get(), stream), "recording an event");
+  }
+
+  void commit_spare(std::uint64_t ticket) noexcept {
+    marks_[pending_].ticket = recorded_ = ticket;
+    if (++pending_ == marks_.size()) {
+      // Keep the oldest: a stream that the host always runs ahead of then still shows progress.
+      std::rotate(marks_.begin() + 1, marks_.begin() + 2, marks_.end());
+      --pending_;
+    }
+  }
+
+  /// Asks the driver which events are done. Needs a `relaxed_capture_scope`.
+  void poll() {
+    for (std::size_t i = pending_; i-- > 0;) {
+      const CUresult result = cuda().event_query(marks_[i].event.get());
+      if (result != CUDA_ERROR_NOT_READY) {
+        check(result, "querying an event");
+        complete(marks_[i].ticket);
+        return;
+      }
+    }
+  }
+
+  /// Takes note that work up to `ticket` is done.
+  void complete(std::uint64_t ticket) noexcept {
+    completed_ = std::max(completed_, ticket);
+    recorded_ = std::max(recorded_, ticket);
+    while (pending_ > 0 && marks_.front().ticket <= completed_) {
+      std::rotate(marks_.begin(), marks_.begin() + 1, marks_.begin() + pending_);
+      --pending_;
+    }
+  }
+
+  /// Makes `waiter`'s later work follow `ticket`, which is at most `recorded()`.
+  void order_before(CUstream waiter, std::uint64_t ticket) const {
+    if (ticket <= completed_) {
+      return;
+    }
+    const auto* covering = std::find_if(marks_.begin(), marks_.begin() + pending_,
+                                        [&](const mark& known) { return known.ticket >= ticket; });
+    check(cuda().stream_wait_event(waiter, covering->event.get(), 0), "ordering two streams");
+  }
+
+ private:
+  struct mark {
+    std::uint64_t ticket = 0;
+    unique_event event;
+  };
+
+  std::array<mark, 5> marks_;  // the pending ones, oldest first, then at least one spare
+  std::size_t pending_ = 0;
+  std::uint64_t completed_ = 0;
+  std::uint64_t recorded_ = 0;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

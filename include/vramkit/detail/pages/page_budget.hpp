@@ -1,0 +1,73 @@
+#pragma once
+
+#include <vramkit/detail/ledger/device_ledger.hpp>
+
+#include <atomic>
+#include <exception>
+#include <optional>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// Growth met a bound. The pool catches this, and makes room or throws `out_of_memory`.
+struct lack_of_room : std::exception {
+  lack_of_room(memory_bound hit, std::size_t missing) : bound{hit}, missing_bytes{missing} {}
+  memory_bound bound;
+  std::size_t missing_bytes;
+};
+
+/// One pool's count of its pages, against its own limit and the ledger's.
+class page_budget {
+ public:
+  page_budget(device_ledger& ledger, std::optional<std::size_t> limit)
+      : ledger_{&ledger}, limit_{limit} {}
+
+  [[nodiscard]] device_ledger& ledger() const noexcept { return *ledger_; }
+  [[nodiscard]] std::optional<std::size_t> limit() const noexcept { return limit_; }
+  [[nodiscard]] std::size_t held_bytes() const noexcept { return held_; }
+  [[nodiscard]] std::size_t peak_bytes() const noexcept { return peak_; }
+
+  /// Holds only while the ledger's growth lock does.
+  [[nodiscard]] room room_to_grow() const {
+    const room outer = ledger_->room_to_grow();
+    if (limit_ && subtract_or_zero(*limit_, held_) <= outer.bytes) {
+      return {subtract_or_zero(*limit_, held_), memory_bound::pool_limit};
+    }
+    return outer;
+  }
+
+  void add(std::size_t bytes) noexcept {
+    held_ += bytes;
+    ledger_->add_pages(bytes);
+  }
+
+  void remove(std::size_t bytes) noexcept {
+    held_ -= bytes;
+    ledger_->remove_pages(bytes);
+  }
+
+  /// Called once growth has served its request, so that a failed call leaves the peak alone.
+  void note_peak() noexcept {
+    const std::size_t held = held_;
+    std::size_t peak = peak_;
+    while (peak < held && !peak_.compare_exchange_weak(peak, held)) {
+    }
+  }
+
+ private:
+  device_ledger* ledger_;
+  std::optional<std::size_t> limit_;
+  std::atomic<std::size_t> held_{0};
+  std::atomic<std::size_t> peak_{0};
+};
+
+/// Like `check`, but a full device is a `lack_of_room`.
+inline void check_room(CUresult result, std::size_t bytes, const char* action) {
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    throw lack_of_room{memory_bound::device_memory, bytes};
+  }
+  check(result, action);
+}
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <vramkit/detail/bytes.hpp>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// Every block's size and address is a multiple of this.
+inline constexpr std::size_t granule_bytes = 256;
+/// Keeps a count of granules within 32 bits.
+inline constexpr std::size_t max_extent_bytes = 512_GiB;
+
+constexpr std::uint32_t granules_in(std::size_t bytes) {
+  return static_cast<std::uint32_t>(bytes / granule_bytes);
+}
+
+/// Orders a stream's frees: a hole may change hands once its ticket's work is done. 0 always is.
+using ticket_number = std::uint64_t;
+
+/// A stretch of addresses: a hole on some owner's list, or a block. One cache line.
+struct alignas(64) extent {
+  // Values of `owner` that are no list's id.
+  static constexpr std::uint32_t live = UINT32_MAX;
+  static constexpr std::uint32_t stitched = UINT32_MAX - 1;  // live, on borrowed pages
+  static constexpr std::uint32_t withheld = UINT32_MAX - 2;  // neither free nor the user's
+
+  std::uint64_t address = 0;
+  std::uint32_t granules = 0;
+  std::uint32_t owner = withheld;
+  extent* before = nullptr;  // neighbours by address; null at a range's ends
+  extent* after = nullptr;
+  extent* previous = nullptr;  // links in a hole's bin, or a block's bucket
+  extent* next = nullptr;
+  union {
+    ticket_number ticket = 0;       // of a hole
+    std::uint64_t requested_bytes;  // of a block
+  };
+  // While a hole's ticket is open, only its tail needs that ticket: the part that is left without
+  // this many granules at each end.
+  std::uint32_t before_tail = 0;
+  std::uint32_t after_tail = 0;
+
+  [[nodiscard]] std::size_t bytes() const noexcept { return granules * granule_bytes; }
+  [[nodiscard]] std::uint64_t end() const noexcept { return address + bytes(); }
+  [[nodiscard]] bool is_hole() const noexcept { return owner < withheld; }
+};
+
+/// Hands out extents whose addresses never change.
+class extent_store {
+ public:
+  /// Afterwards `count` calls of `take` cannot fail.
+  void reserve(std::size_t count) {
+    while (spare_count_ < count) {
+      add_chunk();
+    }
+  }
+
+  extent* take() noexcept {
+    extent* taken = spare_;
+    spare_ = taken->next;
+    --spare_count_;
+    return taken;
+  }
+
+  void put_back(extent* unused) noexcept {
+    unused->next = spare_;
+    spare_ = unused;
+    ++spare_count_;
+  }
+
+  [[nodiscard]] std::size_t taken_count() const noexcept {
+    return (chunks_.size() * chunk_size) - spare_count_;
+  }
+
+ private:
+  static constexpr std::size_t chunk_size = 256;
+  using chunk = std::array<extent, chunk_size>;
+
+  [[gnu::noinline]] void add_chunk() {
+    chunks_.push_back(std::make_unique<chunk>());
+    for (extent& fresh : *chunks_.back()) {
+      put_back(&fresh);
+    }
+  }
+
+  extent* spare_ = nullptr;
+  std::size_t spare_count_ = 0;
+  std::vector<std::unique_ptr<chunk>> chunks_;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <vramkit/detail/placement/extent.hpp>
+
+#include <array>
+#include <cstdint>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// One owner's holes, binned by size under two levels of bitmaps, as in TLSF.
+class hole_list {
+ public:
+  explicit hole_list(std::uint32_t id) : id_{id} {}
+
+  [[nodiscard]] std::uint32_t id() const noexcept { return id_; }
+  [[nodiscard]] bool empty() const noexcept { return rows_ == 0; }
+
+  /// The ticket that this owner's next free gets.
+  [[nodiscard]] ticket_number open_ticket() const noexcept { return open_ticket_; }
+  ticket_number close_ticket() noexcept {
+    tail_granules_ = 0;
+    return open_ticket_++;
+  }
+
+  [[nodiscard]] bool has_tail(const extent& hole) const noexcept {
+    return hole.ticket == open_ticket_;
+  }
+  /// The free bytes that need the open ticket.
+  [[nodiscard]] std::size_t tail_bytes() const noexcept { return tail_granules_ * granule_bytes; }
+
+  void insert(extent* hole) noexcept {
+    const unsigned bin = bin_of(hole->granules);
+    hole->owner = id_;
+    hole->previous = nullptr;
+    hole->next = heads_[bin];
+    if (hole->next != nullptr) {
+      hole->next->previous = hole;
+    }
+    heads_[bin] = hole;
+    columns_[bin / row_size] |= 1U << (bin % row_size);
+    rows_ |= 1U << (bin / row_size);
+    tail_granules_ += tail_of(*hole);
+  }
+
+  void remove(extent* hole) noexcept {
+    tail_granules_ -= tail_of(*hole);
+    if (hole->next != nullptr) {
+      hole->next->previous = hole->previous;
+    }
+    if (hole->previous != nullptr) {
+      hole->previous->next = hole->next;
+      return;
+    }
+    const unsigned bin = bin_of(hole->granules);
+    heads_[bin] = hole->next;
+    if (hole->next == nullptr && (columns_[bin / row_size] &= ~(1U << (bin % row_size))) == 0) {
+      rows_ &= ~(1U << (bin / row_size));
+    }
+  }
+
+  /// A hole of at least that size, within one bin of the best fit. Only the first hole in the
+  /// request's own bin is tried, which is the one freed last.
+  [[nodiscard]] extent* find(std::uint32_t granules) const noexcept {
+    const unsigned bin = bin_of(granules);
+    if (extent* same = heads_[bin]; same != nullptr && same->granules >= granules) {
+      return same;
+    }
+    return first_above(bin);
+  }
+
+  /// Visits the holes from the smallest bin up. The visitor must not change the list.
+  template <class Visitor>
+  void for_each(const Visitor& visit) const {
+    for (extent* head = first_above(0); head != nullptr;
+         head = first_above(bin_of(head->granules))) {
+      for (extent* hole = head; hole != nullptr; hole = hole->next) {
+        visit(hole);
+      }
+    }
+  }
+
+  [[nodiscard]] std::uint32_t tail_of(const extent& hole) const noexcept {
+    return has_tail(hole) ? hole.granules - hole.before_tail - hole.after_tail : 0;
+  }
+
+ private:
+  static constexpr unsigned row_bits = 5;
+  static constexpr unsigned row_size = 1U << row_bits;
+  static constexpr unsigned row_count = 32 - row_bits + 1;
+
+  static unsigned bin_of(std::uint32_t granules) noexcept {
+    const unsigned shift = floor_log2(granules | row_size) - row_bits;
+    return (shift * row_size) + (granules >> shift);
+  }
+
+  static unsigned lowest_bit(std::uint32_t bits) noexcept {
+    return static_cast<unsigned>(__builtin_ctz(bits));
+  }
+
+  [[nodiscard]] extent* first_above(unsigned bin) const noexcept {
+    unsigned row = bin / row_size;
+    std::uint32_t columns = columns_[row] & (~1U << (bin % row_size));
+    if (columns == 0) {
+      const std::uint32_t rows = rows_ & (~1U << row);
+      if (rows == 0) {
+        return nullptr;
+      }
+      row = lowest_bit(rows);
+      columns = columns_[row];
+    }
+    return heads_[(row * row_size) + lowest_bit(columns)];
+  }
+
+  std::uint32_t id_;
+  std::uint32_t rows_ = 0;
+  ticket_number open_ticket_ = 1;
+  std::size_t tail_granules_ = 0;
+  std::array<std::uint32_t, row_count> columns_{};
+  std::array<extent*, std::size_t{row_count} * row_size> heads_{};
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

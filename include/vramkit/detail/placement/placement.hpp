@@ -1,0 +1,178 @@
+#pragma once
+
+#include <vramkit/detail/placement/hole_list.hpp>
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// Which addresses are free, and for whom. Holes merge only with holes of the same owner.
+///
+/// Only `add_owner` and `reserve` allocate: reserve the extents that a step may split off first.
+class placement {
+ public:
+  hole_list& add_owner() {
+    owners_.push_back(std::make_unique<hole_list>(static_cast<std::uint32_t>(owners_.size())));
+    return *owners_.back();
+  }
+
+  [[nodiscard]] hole_list& owner_of(const extent& hole) const noexcept {
+    return *owners_[hole.owner];
+  }
+  [[nodiscard]] const std::vector<std::unique_ptr<hole_list>>& owners() const noexcept {
+    return owners_;
+  }
+  [[nodiscard]] std::size_t extent_count() const noexcept { return store_.taken_count(); }
+
+  void reserve(std::size_t extents) { store_.reserve(extents); }
+
+  /// A withheld extent with no neighbours, even if another range starts where it ends.
+  extent* add_range(std::uint64_t address, std::size_t bytes) noexcept {
+    extent* range = store_.take();
+    *range = extent{};
+    range->address = address;
+    range->granules = granules_in(bytes);
+    return range;
+  }
+
+  /// Forgets a withheld extent that is a whole range.
+  void remove_range(extent* range) noexcept { store_.put_back(range); }
+
+  /// Withholds the front of a fitting hole, or returns null. Splits off up to two extents.
+  extent* take_fit(hole_list& holes, std::size_t bytes, std::size_t alignment) noexcept {
+    if (alignment > granule_bytes) {
+      extent* hole = holes.find(granules_in(bytes + alignment - granule_bytes));
+      if (hole == nullptr) {
+        return nullptr;
+      }
+      const std::uint64_t begin = round_up(hole->address, alignment);
+      return take(hole, begin, begin + bytes);
+    }
+    extent* hole = holes.find(granules_in(bytes));
+    if (hole != nullptr) {
+      holes.remove(hole);
+      if (hole->granules != granules_in(bytes)) {
+        holes.insert(split(hole, granules_in(bytes), holes));
+      }
+      hole->owner = extent::withheld;
+    }
+    return hole;
+  }
+
+  /// Withholds [begin, end) as one extent. It must lie in holes, of any owners, at or after `from`.
+  /// Splits off up to two extents. `from` stays valid, so cut a run from its end backwards.
+  extent* take(extent* from, std::uint64_t begin, std::uint64_t end) noexcept {
+    while (from->end() <= begin) {
+      from = from->after;
+    }
+    extent* taken = from->address < begin ? cut(from, begin) : from;
+    withhold_up_to(taken, end);
+    while (taken->end() < end) {
+      withhold_up_to(taken->after, end);
+      absorb_next(taken);
+    }
+    return taken;
+  }
+
+  /// Splits a hole in two at an address inside it, and returns the second. Splits off one extent.
+  extent* cut(extent* hole, std::uint64_t address) noexcept {
+    hole_list& holes = owner_of(*hole);
+    holes.remove(hole);
+    extent* second = split(hole, granules_in(address - hole->address), holes);
+    if (holes.has_tail(*hole)) {
+      hole->after_tail = hole->after_tail - std::min(hole->after_tail, second->granules);
+      drop_empty_tail(hole);
+    }
+    holes.insert(hole);
+    holes.insert(second);
+    return second;
+  }
+
+  /// Makes an extent that is on no list a hole, and returns what it merged into.
+  extent* release(extent* freed, hole_list& holes, ticket_number ticket) noexcept {
+    freed->ticket = ticket;
+    freed->before_tail = 0;
+    freed->after_tail = 0;
+    if (extent* after = freed->after; after != nullptr && after->owner == holes.id()) {
+      holes.remove(after);
+      merge_next(freed, holes);
+    }
+    if (extent* before = freed->before; before != nullptr && before->owner == holes.id()) {
+      holes.remove(before);
+      merge_next(before, holes);
+      freed = before;
+    }
+    holes.insert(freed);
+    return freed;
+  }
+
+ private:
+  /// Shortens an unlisted hole and returns the rest, unlisted too. Only the rest's tail is clipped.
+  extent* split(extent* hole, std::uint32_t granules, const hole_list& holes) noexcept {
+    extent* rest = store_.take();
+    rest->granules = hole->granules - granules;
+    hole->granules = granules;
+    rest->address = hole->end();
+    rest->before = hole;
+    rest->after = hole->after;
+    if (rest->after != nullptr) {
+      rest->after->before = rest;
+    }
+    hole->after = rest;
+    rest->ticket = hole->ticket;
+    if (holes.has_tail(*hole)) {
+      rest->before_tail = hole->before_tail - std::min(hole->before_tail, granules);
+      rest->after_tail = hole->after_tail;
+      drop_empty_tail(rest);
+    }
+    return rest;
+  }
+
+  /// What lies outside a tail was freed under an earlier ticket.
+  static void drop_empty_tail(extent* hole) noexcept {
+    if (hole->before_tail + hole->after_tail >= hole->granules) {
+      --hole->ticket;
+    }
+  }
+
+  void withhold_up_to(extent* hole, std::uint64_t end) noexcept {
+    if (hole->end() > end) {
+      cut(hole, end);
+    }
+    owner_of(*hole).remove(hole);
+    hole->owner = extent::withheld;
+  }
+
+  void merge_next(extent* first, const hole_list& holes) noexcept {
+    const extent* second = first->after;
+    if (!holes.has_tail(*second)) {
+      first->after_tail += second->granules;
+    } else {
+      if (!holes.has_tail(*first)) {
+        first->before_tail = first->granules + second->before_tail;
+      }
+      first->after_tail = second->after_tail;
+    }
+    first->ticket = std::max(first->ticket, second->ticket);
+    absorb_next(first);
+  }
+
+  void absorb_next(extent* first) noexcept {
+    extent* second = first->after;
+    first->granules += second->granules;
+    first->after = second->after;
+    if (first->after != nullptr) {
+      first->after->before = first;
+    }
+    store_.put_back(second);
+  }
+
+  extent_store store_;
+  std::vector<std::unique_ptr<hole_list>> owners_;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

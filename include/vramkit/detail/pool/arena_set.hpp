@@ -1,0 +1,130 @@
+#pragma once
+
+#include <vramkit/detail/pool/arena.hpp>
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// Smaller blocks live apart, on the smallest pages, so that they pin little.
+inline constexpr std::size_t large_block_bytes = 1_MiB;
+
+using arena_lock = std::unique_lock<arena>;
+
+/// A pool's arenas: one for large blocks, and as many for small ones as threads have collided.
+/// No thread holds two arenas' locks at once.
+class arena_set {
+ public:
+  arena_set(CUcontext context, const backing_options& options)
+      : context_{context}, small_options_{options}, large_{context, options} {
+    small_options_.pages_vary = false;
+    arenas_.back() = &large_;
+  }
+
+  [[nodiscard]] arena& large() noexcept { return large_; }
+
+  /// Locks the arena where this thread puts a block of that size.
+  arena_lock lock_for(std::size_t bytes) {
+    if (bytes >= large_block_bytes) {
+      return arena_lock{large_};
+    }
+    thread_hints& hints = hints_of_thread();
+    arena* small = arenas_[hints.allocates_in].load(std::memory_order_acquire);
+    if (small == nullptr || !small->try_lock()) {
+      small = &lock_another(hints);
+    }
+    small->last_user().store(&hints, std::memory_order_relaxed);
+    return arena_lock{*small, std::adopt_lock};
+  }
+
+  struct located_block {
+    arena_lock home;
+    extent* block = nullptr;  // null if no live block starts there
+  };
+
+  /// `bytes` only says where to look first.
+  located_block locate(CUdeviceptr address, std::size_t bytes) noexcept {
+    const std::size_t likely =
+        bytes >= large_block_bytes ? small_count : hints_of_thread().frees_in;
+    if (located_block found = look_in(likely, address); found.block != nullptr) {
+      return found;
+    }
+    return look_everywhere(address);
+  }
+
+  /// Visits each arena, unlocked, the large one last.
+  template <class Visitor>
+  void for_each(const Visitor& visit) const {
+    for (const auto& slot : arenas_) {
+      if (arena* known = slot.load(std::memory_order_acquire)) {
+        visit(*known);
+      }
+    }
+  }
+
+ private:
+  static constexpr std::size_t small_count = 16;
+
+  struct thread_hints {
+    std::size_t allocates_in = 0;
+    std::size_t frees_in = 0;
+  };
+
+  static thread_hints& hints_of_thread() noexcept {
+    thread_local thread_hints hints;
+    return hints;
+  }
+
+  /// Moves on only from another allocating thread. One that frees our blocks would follow us.
+  [[gnu::noinline]] arena& lock_another(thread_hints& hints) {
+    arena* small = arenas_[hints.allocates_in].load(std::memory_order_acquire);
+    if (small != nullptr && small->last_user().load(std::memory_order_relaxed) != &hints) {
+      hints.allocates_in = (hints.allocates_in + 1) % small_count;
+    }
+    {
+      const std::lock_guard lock{making_};
+      std::unique_ptr<arena>& slot = small_[hints.allocates_in];
+      if (!slot) {
+        slot = std::make_unique<arena>(context_, small_options_);
+        arenas_[hints.allocates_in].store(slot.get(), std::memory_order_release);
+      }
+      small = slot.get();
+    }
+    small->lock();
+    return *small;
+  }
+
+  located_block look_in(std::size_t index, CUdeviceptr address) noexcept {
+    arena* candidate = arenas_[index].load(std::memory_order_acquire);
+    if (candidate == nullptr) {
+      return {};
+    }
+    return {arena_lock{*candidate}, candidate->find(address)};
+  }
+
+  [[gnu::noinline]] located_block look_everywhere(CUdeviceptr address) noexcept {
+    thread_hints& hints = hints_of_thread();
+    for (std::size_t step = 0; step < arenas_.size(); ++step) {
+      const std::size_t index = (hints.allocates_in + step) % arenas_.size();
+      if (located_block found = look_in(index, address); found.block != nullptr) {
+        hints.frees_in = index;
+        return found;
+      }
+    }
+    return {};
+  }
+
+  std::array<std::atomic<arena*>, small_count + 1> arenas_{};
+  CUcontext context_;
+  backing_options small_options_;
+  std::mutex making_;
+  arena large_;
+  std::array<std::unique_ptr<arena>, small_count> small_;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

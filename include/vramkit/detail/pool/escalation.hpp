@@ -1,0 +1,190 @@
+#pragma once
+
+#include <vramkit/detail/pool/pool_core.hpp>
+#include <vramkit/detail/pool/shortage.hpp>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// One request that no single hole could serve, taken through ever costlier remedies.
+/// Needs a `pool_scope`, and no arena locked.
+class escalation {
+ public:
+  escalation(pool_core& core, const account& self, const request& wanted)
+      : core_{&core}, self_{&self}, wanted_{wanted} {}
+
+  CUdeviceptr allocate(arena& home) {
+    if (const CUdeviceptr reused = attempt(home, effort::stitch_pages)) {
+      return reused;
+    }
+    if (core_->kept_bytes > 0) {
+      if (const CUdeviceptr kept = use_kept_pages(home)) {
+        return kept;
+      }
+    }
+    rebalance(home);
+    // Other threads may take the room that each round makes, so the rounds are counted.
+    for (unsigned round = 0;; ++round) {
+      try {
+        return attempt(home, effort::grow);
+      } catch (const lack_of_room& lack) {
+        if (!std::exchange(pressed_, true)) {
+          continue;
+        }
+        if (round > max_rounds || is_hopeless()) {
+          refuse(lack.bound);
+        }
+        if (const CUdeviceptr placed = make_room(home, lack)) {
+          return placed;
+        }
+      }
+    }
+  }
+
+  [[noreturn]] void refuse(memory_bound bound) const {
+    const arena_usage usage = core_->usage();
+    memory_shortage shortage;
+    shortage.bound = bound;
+    shortage.requested_bytes = wanted_.requested_bytes;
+    shortage.in_use_bytes = usage.requested_bytes;
+    shortage.held_bytes = core_->budget.held_bytes();
+    shortage.fragmented = bound != memory_bound::address_space &&
+                          usage.placed_bytes + wanted_.bytes <= shortage.held_bytes + room_bytes();
+    shortage.largest_free_block_bytes = largest_hole();
+    shortage.limit_bytes = core_->budget.limit();
+    shortage.device_free_bytes = device_ledger::free_bytes();
+    throw out_of_memory{shortage,
+                        describe_shortage(core_->name, core_->ledger->device(), shortage)};
+  }
+
+ private:
+  static constexpr unsigned max_rounds = 64;
+  static constexpr unsigned max_waits = 4;
+
+  [[nodiscard]] bool is_small() const noexcept { return wanted_.bytes < large_block_bytes; }
+
+  CUdeviceptr attempt(arena& where, effort most) const {
+    const arena_lock locked{where};
+    return where.allocate(wanted_, most, pressed_);
+  }
+
+  /// The kept pages are the large arena's, which lends them out for small blocks.
+  CUdeviceptr use_kept_pages(arena& home) const {
+    if (!is_small()) {
+      return core_->idle.return_loans() ? attempt(home, effort::stitch_pages) : 0;
+    }
+    arena& large = core_->arenas.large();
+    const std::size_t page_bytes = core_->pages.smallest_page_bytes;
+    const request loan{wanted_.stream, page_bytes, page_bytes, 0};
+    CUdeviceptr lent = 0;
+    if (const arena_lock locked{large}; large.lent_bytes() < core_->kept_bytes) {
+      lent = large.lend(loan);
+    }
+    if (lent == 0) {
+      return 0;
+    }
+    try {
+      const arena_lock locked{home};
+      home.borrow(lent, loan);
+    } catch (...) {
+      const arena_lock locked{large};
+      large.take_back(lent, false);
+      throw;
+    }
+    return attempt(home, effort::join_holes);
+  }
+
+  /// When a workload turns from large blocks to small or back, the pages follow it.
+  void rebalance(arena& home) const {
+    std::size_t home_bytes = 0;
+    std::size_t idle_elsewhere = 0;
+    core_->arenas.for_each([&](arena& next) {
+      const arena_lock locked{next};
+      if (&next == &home) {
+        home_bytes = next.backed_bytes();
+      } else {
+        idle_elsewhere += next.backed_bytes() - next.lent_bytes() - next.usage().placed_bytes;
+      }
+    });
+    if (core_->pages.virtual_memory && home_bytes + wanted_.bytes >= 64_MiB &&
+        idle_elsewhere > std::max(64_MiB, core_->budget.held_bytes() / 8) && !is_hopeless()) {
+      core_->idle.shed(wanted_.bytes, core_->kept_bytes, &home);
+    }
+  }
+
+  [[nodiscard]] std::size_t room_bytes() const {
+    return round_down(core_->budget.room_to_grow().bytes, core_->pages.smallest_page_bytes);
+  }
+
+  /// True if not even every idle byte would do. Then nothing is disturbed, and nothing waited for.
+  [[nodiscard]] bool is_hopeless() const {
+    const std::size_t needed = core_->usage().placed_bytes + wanted_.bytes;
+    if (needed > core_->budget.limit().value_or(SIZE_MAX)) {
+      return true;
+    }
+    std::size_t reachable = core_->budget.held_bytes() + room_bytes();
+    for (const auto& sibling : core_->ledger->accounts()) {
+      reachable += sibling.get() == self_ ? 0 : sibling->stats().idle_bytes;
+    }
+    return needed > reachable;
+  }
+
+  /// Returns 0 if it is worth trying to grow again, or else places the block or refuses it.
+  CUdeviceptr make_room(arena& home, const lack_of_room& lack) {
+    // Freeing a segment waits for the device, so that comes last.
+    const bool mapped = core_->pages.virtual_memory;
+    if (core_->idle.return_loans() ||
+        (mapped && core_->idle.shed(lack.missing_bytes, 0, &home) > 0)) {
+      return 0;
+    }
+    CUdeviceptr placed = 0;
+    core_->arenas.for_each([&](arena& other) {
+      if (placed == 0 && &other != &home) {
+        placed = attempt(other, effort::join_holes);
+      }
+    });
+    if (placed != 0 || shed_siblings(lack) || core_->idle.shed(lack.missing_bytes, 0) > 0) {
+      return placed;
+    }
+    // Even with nothing to wait for, the first call may find work that has just finished.
+    if (++waits_ > max_waits || (!core_->idle.synchronize() && waits_ > 1)) {
+      refuse(lack.bound);
+    }
+    return 0;
+  }
+
+  [[nodiscard]] bool shed_siblings(const lack_of_room& lack) const {
+    if (lack.bound == memory_bound::pool_limit) {
+      return false;
+    }
+    std::size_t bytes = 0;
+    for (const auto& sibling : core_->ledger->accounts()) {
+      if (sibling.get() != self_ && bytes < lack.missing_bytes) {
+        bytes += sibling->shed(lack.missing_bytes - bytes);
+      }
+    }
+    return bytes > 0;
+  }
+
+  [[nodiscard]] std::size_t largest_hole() const {
+    std::size_t largest = 0;
+    core_->arenas.for_each([&](arena& next) {
+      const arena_lock locked{next};
+      for (const auto& holes : next.space().extents().owners()) {
+        if (holes.get() != &next.space().gaps()) {
+          holes->for_each([&](const extent* hole) { largest = std::max(largest, hole->bytes()); });
+        }
+      }
+    });
+    return largest;
+  }
+
+  pool_core* core_;
+  const account* self_;
+  request wanted_;
+  bool pressed_ = false;
+  unsigned waits_ = 0;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

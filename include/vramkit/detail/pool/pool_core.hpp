@@ -1,0 +1,79 @@
+#pragma once
+
+#include <vramkit/detail/ledger/ledgers.hpp>
+#include <vramkit/detail/pool/reclaimer.hpp>
+#include <vramkit/types/pool_options.hpp>
+
+#include <string>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+inline bool uses_virtual_memory(pool_backend backend, int device) {
+  const bool supported =
+      device_attribute(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0;
+  if (backend == pool_backend::virtual_memory && !supported) {
+    throw error{error_cause::unsupported,
+                "device " + std::to_string(device) +
+                    " has no virtual memory: use pool_backend::automatic or segments"};
+  }
+  return supported && backend != pool_backend::segments;
+}
+
+inline backing_options backing_for(pool_backend backend, page_budget& budget) {
+  const int device = budget.ledger().device();
+  const bool virtual_memory = uses_virtual_memory(backend, device);
+  std::size_t granularity = 0;
+  if (virtual_memory) {
+    const CUmemAllocationProp properties = page_properties(device);
+    check(cuda().page_granularity(&granularity, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+          "reading the page size");
+  }
+  return {&budget, virtual_memory, std::max(granularity, 2_MiB), true};
+}
+
+/// The parts of a pool, which its operations share.
+struct pool_core {
+  pool_core(const pool_options& options, device_ledger& device)
+      : ledger{&device},
+        context{device.context()},
+        name{options.name},
+        budget{device, options.limit.bytes_of(device.total_bytes())},
+        pages{backing_for(options.backend, budget)},
+        kept_bytes{
+            round_up(std::min(options.kept_bytes, max_request_bytes), pages.smallest_page_bytes)},
+        arenas{context, pages} {}
+
+  [[nodiscard]] arena_usage usage() const {
+    arena_usage total;
+    arenas.for_each([&](arena& next) {
+      const arena_lock locked{next};
+      total.requested_bytes += next.usage().requested_bytes;
+      total.placed_bytes += next.usage().placed_bytes;
+      total.blocks += next.usage().blocks;
+    });
+    return total;
+  }
+
+  device_ledger* ledger;
+  CUcontext context;
+  std::string name;
+  page_budget budget;
+  backing_options pages;
+  std::size_t kept_bytes;
+  arena_set arenas;
+  reclaimer idle{arenas, budget};
+};
+
+/// What every slow path needs around it.
+class pool_scope {
+ public:
+  explicit pool_scope(const pool_core& core) : context_{core.context} {}
+
+ private:
+  context_scope context_;
+  relaxed_capture_scope relaxed_;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

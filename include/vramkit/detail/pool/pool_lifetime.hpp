@@ -1,0 +1,64 @@
+#pragma once
+
+#include <vramkit/detail/pool/pool_state.hpp>
+
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+struct process_pools {
+  static constexpr const char* process_key = "pools";
+  std::mutex mutex;
+  std::map<int, std::shared_ptr<pool_state>> defaults;
+  /// Pools that lost their last handle and still hold pages.
+  std::list<std::shared_ptr<pool_state>> orphans;
+};
+
+/// Shared by a pool's handles alone, so that a report in progress never ends up closing a pool.
+class pool_lifetime {
+ public:
+  explicit pool_lifetime(std::shared_ptr<pool_state> state) : state_{std::move(state)} {}
+  pool_lifetime(const pool_lifetime&) = delete;
+  pool_lifetime& operator=(const pool_lifetime&) = delete;
+
+  /// Pages under a block that was never freed, or under unfinished work, are never taken away.
+  ~pool_lifetime() {
+    pool_state& state = *state_.front();
+    try {
+      if (state.core().budget.held_bytes() > 0) {
+        state.synchronize_and_trim(0);
+      }
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the pages stay, see below
+    }
+    if (state.core().budget.held_bytes() > 0) {
+      const std::lock_guard lock{all_->mutex};
+      all_->orphans.splice(all_->orphans.end(), state_);
+    }
+  }
+
+ private:
+  process_pools* all_ = &process_wide<process_pools>();
+  std::list<std::shared_ptr<pool_state>> state_;  // a list of one, to move without allocating
+};
+
+inline std::shared_ptr<pool_state> open_pool(const pool_options& options) {
+  device_ledger& ledger = ledger_of(options.device);
+  const auto state = std::make_shared<pool_state>(options, ledger);
+  const pool_core& core = state->core();
+  if (core.kept_bytes > core.budget.limit().value_or(SIZE_MAX)) {
+    throw std::invalid_argument{"vramkit: kept_bytes (" + format_bytes(core.kept_bytes) +
+                                " in whole pages) is above the pool's limit of " +
+                                format_bytes(core.budget.limit().value_or(0))};
+  }
+  const auto lifetime = std::make_shared<pool_lifetime>(state);
+  ledger.open_account(state);
+  state->take_kept_pages();
+  return {lifetime, state.get()};
+}
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

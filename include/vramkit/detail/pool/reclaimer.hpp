@@ -1,0 +1,103 @@
+#pragma once
+
+#include <vramkit/detail/pool/arena_set.hpp>
+
+#include <functional>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// Gets a pool's idle pages back to the driver.
+/// Needs the pool's context to be current, a `relaxed_capture_scope`, and no arena locked.
+class reclaimer {
+ public:
+  reclaimer(arena_set& arenas, page_budget& budget) : arenas_{&arenas}, budget_{&budget} {}
+
+  /// Gives back pages whose work is done until they add up to `wanted` bytes, leaving the pool at
+  /// least `floor`. Returns the bytes given back.
+  std::size_t shed(std::size_t wanted, std::size_t floor, const arena* except = nullptr) {
+    const std::lock_guard lock{shedding_};
+    std::size_t bytes = release_leaving();
+    arenas_->for_each([&](arena& source) {
+      if (&source == except || bytes >= wanted) {
+        return;
+      }
+      {
+        const arena_lock locked{source};
+        source.slow_path().shed(wanted - bytes, subtract_or_zero(budget_->held_bytes(), floor),
+                                std::not_fn(is_loan), leaving_);
+      }
+      bytes += release_leaving();  // with the arena unlocked, since freeing a segment waits
+    });
+    return bytes;
+  }
+
+  /// Hands wholly idle loans back to the large arena, and says whether there were any.
+  bool return_loans() {
+    const std::lock_guard lock{shedding_};
+    arenas_->for_each([&](arena& source) {
+      if (&source != &arenas_->large()) {
+        const arena_lock locked{source};
+        source.slow_path().shed(SIZE_MAX, SIZE_MAX, is_loan, returning_);
+      }
+    });
+    const bool any = !returning_.empty();
+    const arena_lock locked{arenas_->large()};
+    for (const auto& [address, loan] : returning_) {
+      arenas_->large().take_back(address, true);
+    }
+    returning_.clear();
+    return any;
+  }
+
+  /// Waits for the work behind every free so far, and says whether there was any. The wait covers
+  /// the whole context, since a free with no event may be on a stream that no longer exists.
+  bool synchronize() {
+    std::vector<std::pair<arena*, std::vector<lane_mark>>> pending;
+    bool any = false;
+    arenas_->for_each([&](arena& source) {
+      auto& marks = pending.emplace_back(&source, std::vector<lane_mark>{}).second;
+      const arena_lock locked{source};
+      source.space().settle(nullptr);
+      source.space().seal(marks);
+      any = any || !marks.empty();
+    });
+    if (any) {
+      check(cuda().context_synchronize(), "waiting for the work behind freed blocks");
+      for (const auto& [source, marks] : pending) {
+        const arena_lock locked{*source};
+        for (const lane_mark mark : marks) {
+          mark.on->progress.complete(mark.ticket);
+        }
+      }
+    }
+    return any;
+  }
+
+ private:
+  static bool is_loan(const page& known) noexcept { return known.kind() == page_kind::loan; }
+
+  std::size_t release_leaving() {
+    std::size_t bytes = 0;
+    while (!leaving_.empty()) {
+      page& next = leaving_.begin()->second;
+      check(next.release(), "giving device memory back");
+      bytes += next.bytes();
+      leaving_.erase(leaving_.begin());
+    }
+    return bytes;
+  }
+
+  arena_set* arenas_;
+  page_budget* budget_;
+  std::mutex shedding_;  // no allocation takes it unless it is short of room
+  // Pages on their way out. What a failure leaves here goes with the next call.
+  page_set leaving_;
+  page_set returning_;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,233 @@
+#pragma once
+
+#include <vramkit/detail/pages/window.hpp>
+#include <vramkit/detail/pool/backing.hpp>
+
+#include <algorithm>
+#include <list>
+#include <map>
+#include <vector>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// Serves a request that fits no hole from idle pages, wherever they lie.
+///
+/// The pages are withheld at home and used through a window, and go home when the block is freed.
+/// So placement never depends on past moves: a workload that repeats finds the same pages idle, and
+/// their window still mapped.
+class stitcher {
+ public:
+  stitcher(ordered_space& space, const backing& pages) : space_{&space}, pages_{&pages} {}
+
+  /// A withheld extent of `bytes`, or null if no further window is to be had. `idle` holds
+  /// enough. Needs the context to be current, and a `relaxed_capture_scope`.
+  extent* stitch(const usable_space& usable, const std::vector<idle_page>& idle,
+                 std::size_t bytes) {
+    choice chosen = find_window(idle, bytes);
+    if (chosen.through == nullptr) {
+      if (!evict_windows()) {
+        return nullptr;
+      }
+      try {
+        chosen = open_window(idle, bytes);
+      } catch (const lack_of_room&) {
+        return nullptr;
+      }
+    }
+    const std::vector<free_run> stretches = join_neighbours(chosen.pages);
+    for (const free_run& stretch : stretches) {
+      usable.wait_for(stretch, stretch.begin, stretch.end);
+    }
+    cached_window& through = *chosen.through;
+    through.forget_completed_uses();
+    through.uses.reserve(through.uses.size() + through.live_blocks + 1);
+    space_->extents().reserve((2 * stretches.size()) + 1);
+    auto& lent =
+        blocks_.emplace(chosen.address, block{&through, std::vector<extent*>(stretches.size())})
+            .first->second.lent;
+    std::transform(stretches.begin(), stretches.end(), lent.begin(), [&](const free_run& stretch) {
+      return space_->extents().take(stretch.first, stretch.begin, stretch.end);
+    });
+    ++through.live_blocks;
+    through.last_use = ++use_count_;
+    return space_->extents().add_range(chosen.address, bytes);
+  }
+
+  /// Sends a freed block's pages home, behind the stream's work.
+  [[gnu::noinline]] void unstitch(extent* freed, lane& own) noexcept {
+    const auto known = blocks_.find(freed->address);
+    for (extent* lent : known->second.lent) {
+      space_->release(lent, own);
+    }
+    cached_window& through = *known->second.through;
+    through.note_use({&own, own.holes->close_ticket()});
+    --through.live_blocks;
+    blocks_.erase(known);
+    space_->extents().remove_range(freed);
+  }
+
+  /// Takes pages that no work can touch out of every window.
+  template <class Predicate>
+  void unmap_if(const Predicate& chosen) {
+    for (cached_window& known : windows_) {
+      known.mapping.unmap_if(chosen);
+    }
+    windows_.remove_if([](const cached_window& known) { return known.mapping.empty(); });
+  }
+
+ private:
+  struct cached_window {
+    template <class... Arguments>
+    explicit cached_window(const Arguments&... arguments) : mapping{arguments...} {}
+
+    void forget_completed_uses() noexcept {
+      const auto completed = [](lane_mark use) {
+        return use.ticket <= use.on->progress.completed();
+      };
+      uses.erase(std::remove_if(uses.begin(), uses.end(), completed), uses.end());
+    }
+
+    void note_use(lane_mark use) noexcept {
+      const auto same_lane = [&](lane_mark known) { return known.on == use.on; };
+      uses.erase(std::remove_if(uses.begin(), uses.end(), same_lane), uses.end());
+      uses.push_back(use);  // reserved when the block was made
+    }
+
+    window mapping;
+    std::vector<lane_mark> uses;
+    std::size_t live_blocks = 0;
+    std::uint64_t last_use = 0;
+  };
+
+  struct block {
+    cached_window* through;
+    std::vector<extent*> lent;
+  };
+
+  struct choice {
+    cached_window* through = nullptr;
+    CUdeviceptr address = 0;
+    std::vector<idle_page> pages;
+  };
+
+  static const idle_page* find_idle(const std::vector<idle_page>& idle, const page* wanted) {
+    if (wanted == nullptr) {
+      return nullptr;
+    }
+    const auto at = std::partition_point(idle.begin(), idle.end(), [&](const idle_page& known) {
+      return known.idle->address() < wanted->address();
+    });
+    return at != idle.end() && at->idle == wanted ? &*at : nullptr;
+  }
+
+  /// Oldest window first, so that newer windows never change an earlier choice.
+  choice find_window(const std::vector<idle_page>& idle, std::size_t bytes) {
+    choice found;
+    for (cached_window& known : windows_) {
+      found.pages.clear();
+      for (const window::slot& slot : known.mapping.slots()) {
+        const idle_page* available = find_idle(idle, slot.shown);
+        if (available == nullptr) {
+          found.pages.clear();
+          continue;
+        }
+        if (found.pages.empty()) {
+          found.address = slot.address;
+        }
+        found.pages.push_back(*available);
+        if (slot.address + slot.shown->bytes() - found.address >= bytes) {
+          found.through = &known;
+          return found;
+        }
+      }
+    }
+    return {};
+  }
+
+  /// Takes pages from the shortest runs, which leaves the long ones for other requests.
+  choice open_window(std::vector<idle_page> idle, std::size_t bytes) {
+    std::stable_sort(idle.begin(), idle.end(), [](const idle_page& a, const idle_page& b) {
+      return a.run->bytes() < b.run->bytes();
+    });
+    std::vector<const page*> shown;
+    std::size_t total = 0;
+    for (auto next = idle.begin(); total < bytes; ++next) {
+      // The rest of the last page serves nobody, so end on the smallest that will do.
+      const std::size_t missing = bytes - total;
+      for (auto other = next; next->idle->bytes() > missing && other != idle.end(); ++other) {
+        if (other->idle->bytes() >= missing && other->idle->bytes() < next->idle->bytes()) {
+          std::iter_swap(next, other);
+        }
+      }
+      shown.push_back(next->idle);
+      total += next->idle->bytes();
+    }
+    idle.resize(shown.size());
+    const backing_options& options = pages_->options();
+    cached_window& opened = windows_.emplace_back(shown, total, options.smallest_page_bytes,
+                                                  options.budget->ledger().device());
+    return {&opened, opened.mapping.slots().front().address, std::move(idle)};
+  }
+
+  /// Keeps the windows to a few times the pages. False if too many are still in use for that.
+  bool evict_windows() {
+    const std::size_t allowed = (4 * pages_->page_count()) + 64;
+    std::size_t slots = 0;
+    for (const cached_window& known : windows_) {
+      slots += known.mapping.slots().size();
+    }
+    while (slots > allowed) {
+      auto oldest = windows_.end();
+      for (auto known = windows_.begin(); known != windows_.end(); ++known) {
+        if ((oldest == windows_.end() || known->last_use < oldest->last_use) && is_unused(*known)) {
+          oldest = known;
+        }
+      }
+      if (oldest == windows_.end()) {
+        return slots <= 2 * allowed;
+      }
+      slots -= oldest->mapping.slots().size();
+      oldest->mapping.unmap_if([](const page&) { return true; });
+      windows_.erase(oldest);
+    }
+    return true;
+  }
+
+  static bool is_unused(cached_window& known) {
+    if (known.live_blocks > 0) {
+      return false;
+    }
+    for (const lane_mark use : known.uses) {
+      use.on->progress.poll();
+    }
+    known.forget_completed_uses();
+    return known.uses.empty();
+  }
+
+  /// The pages as stretches of their runs, from the highest address down.
+  static std::vector<free_run> join_neighbours(std::vector<idle_page> pages) {
+    std::sort(pages.begin(), pages.end(), [](const idle_page& a, const idle_page& b) {
+      return a.idle->address() > b.idle->address();
+    });
+    std::vector<free_run> stretches;
+    for (const idle_page& next : pages) {
+      if (!stretches.empty() && stretches.back().first == next.run->first &&
+          stretches.back().begin == next.idle->end()) {
+        stretches.back().begin = next.idle->address();
+      } else {
+        stretches.push_back({next.run->first, next.idle->address(), next.idle->end()});
+      }
+    }
+    return stretches;
+  }
+
+  ordered_space* space_;
+  const backing* pages_;
+  std::list<cached_window> windows_;
+  std::map<CUdeviceptr, block> blocks_;
+  std::uint64_t use_count_ = 0;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

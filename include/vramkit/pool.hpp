@@ -1,0 +1,111 @@
+#pragma once
+
+#include <vramkit/detail/pool/pool_lifetime.hpp>
+#include <vramkit/types/pool_options.hpp>
+#include <vramkit/types/pool_stats.hpp>
+#include <vramkit/types/stream_ref.hpp>
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+struct pool_access;
+}  // namespace detail
+
+/// A cheap, copyable handle to a thread-safe, stream-ordered pool of device memory.
+class pool {
+ public:
+  static pool create(const pool_options& options = {}) { return pool{detail::open_pool(options)}; }
+
+  // Declared so that a move copies, and no handle is ever empty.
+  pool(const pool&) = default;
+  pool& operator=(const pool&) = default;
+  ~pool() = default;
+
+  /// A block for work queued on `stream` from now on. Null for 0 bytes.
+  [[nodiscard]] void* allocate(stream_ref stream, std::size_t bytes,
+                               std::size_t alignment = detail::granule_bytes) const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers
+    return reinterpret_cast<void*>(state_->allocate(stream, bytes, alignment));
+  }
+
+  /// Frees a block behind the work queued on `stream`, which must follow all its other uses.
+  void deallocate(stream_ref stream, void* block, std::size_t bytes) const noexcept {
+    state_->deallocate(stream, reinterpret_cast<CUdeviceptr>(block), bytes);
+  }
+
+  /// Returns the pages that are known to be idle, and says how many bytes.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): most callers want only the effect
+  std::size_t trim() const { return state_->trim(SIZE_MAX, state_->core().kept_bytes); }
+
+  /// First waits for the work behind freed blocks. The wait covers the whole context.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): most callers want only the effect
+  std::size_t synchronize_and_trim() const {
+    return state_->synchronize_and_trim(state_->core().kept_bytes);
+  }
+
+  [[nodiscard]] pool_stats stats() const { return state_->stats(); }
+  [[nodiscard]] int device() const noexcept { return state_->core().ledger->device(); }
+
+  /// Never `automatic`.
+  [[nodiscard]] pool_backend backend() const noexcept {
+    return state_->core().pages.virtual_memory ? pool_backend::virtual_memory
+                                               : pool_backend::segments;
+  }
+
+  friend bool operator==(const pool& a, const pool& b) noexcept { return a.state_ == b.state_; }
+  friend bool operator!=(const pool& a, const pool& b) noexcept { return !(a == b); }
+
+ private:
+  friend struct detail::pool_access;
+  explicit pool(std::shared_ptr<detail::pool_state> state) noexcept : state_{std::move(state)} {}
+
+  std::shared_ptr<detail::pool_state> state_;
+};
+
+namespace detail {
+
+struct pool_access {
+  static pool make(std::shared_ptr<pool_state> state) noexcept { return pool{std::move(state)}; }
+  static const std::shared_ptr<pool_state>& state(const pool& handle) noexcept {
+    return handle.state_;
+  }
+};
+
+inline CUcontext context_of(const pool& handle) noexcept {
+  return pool_access::state(handle)->core().context;
+}
+
+}  // namespace detail
+
+/// The pool that buffers use when given none. Made at first use, with default options.
+inline pool default_pool(std::optional<int> device = {}) {
+  const int ordinal = detail::resolve_device(device);
+  auto& all = detail::process_wide<detail::process_pools>();
+  {
+    const std::lock_guard lock{all.mutex};
+    if (const auto known = all.defaults.find(ordinal); known != all.defaults.end()) {
+      return detail::pool_access::make(known->second);
+    }
+  }
+  pool_options options;
+  options.device = ordinal;
+  options.name = "default";
+  const auto made = detail::open_pool(options);  // a thread that loses the race drops its own
+  const std::lock_guard lock{all.mutex};
+  return detail::pool_access::make(all.defaults.try_emplace(ordinal, made).first->second);
+}
+
+/// Makes `replacement` the default on its device. Buffers keep the pool that they were made with.
+inline void set_default_pool(const pool& replacement) {
+  auto& all = detail::process_wide<detail::process_pools>();
+  auto state = detail::pool_access::state(replacement);  // the old pool closes after the unlock
+  const std::lock_guard lock{all.mutex};
+  all.defaults[replacement.device()].swap(state);
+}
+
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,16 @@
+#pragma once
+
+// Everything that plain C++ can use. The headers under interop/ are opt-in.
+
+#include <vramkit/copy.hpp>
+#include <vramkit/device_buffer.hpp>
+#include <vramkit/device_heap.hpp>
+#include <vramkit/device_span.hpp>
+#include <vramkit/fill.hpp>
+#include <vramkit/pool.hpp>
+#include <vramkit/report.hpp>
+#include <vramkit/stream.hpp>
+#include <vramkit/types/error.hpp>
+#include <vramkit/types/literals.hpp>
+#include <vramkit/types/out_of_memory.hpp>
+#include <vramkit/version.hpp>
