@@ -85,7 +85,7 @@ class transfer {
     } else if (others_[0] || others_[1]) {
       refuse_capture(stream_, action_, one_stream);
     } else if (stream_.handle == CU_STREAM_LEGACY) {
-      is_capturing(stream_, action_);
+      is_capturing(stream_, action_);  // Throws if another stream's capture rules it out.
     }
     for (const auto& other : others_) {
       if (other) {
