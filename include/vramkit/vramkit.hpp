@@ -2,11 +2,13 @@
 
 // Everything that plain C++ can use. The headers under interop/ are opt-in.
 
+#include <vramkit/buffer_slice.hpp>
 #include <vramkit/copy.hpp>
 #include <vramkit/device_buffer.hpp>
 #include <vramkit/device_heap.hpp>
 #include <vramkit/device_span.hpp>
 #include <vramkit/fill.hpp>
+#include <vramkit/host_span.hpp>
 #include <vramkit/pool.hpp>
 #include <vramkit/report.hpp>
 #include <vramkit/stream.hpp>
