@@ -152,8 +152,8 @@ CUresult cuDeviceGet(CUdevice* result, int ordinal) {
 CUresult cuDeviceGetName(char* name, int length, CUdevice ordinal) {
   return driver_call(__func__, [&](machine& sim) {
     require(name != nullptr && length > 0);
-    std::snprintf(name, static_cast<std::size_t>(length), "%s",
-                  find_device(sim, ordinal).config.name.c_str());
+    static_cast<void>(std::snprintf(name, static_cast<std::size_t>(length), "%s",
+                                    find_device(sim, ordinal).config.name.c_str()));
   });
 }
 
@@ -165,8 +165,8 @@ CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice ordinal) {
 CUresult cuDeviceGetPCIBusId(char* address, int length, CUdevice ordinal) {
   return driver_call(__func__, [&](machine& sim) {
     require(address != nullptr && length > 0);
-    std::snprintf(address, static_cast<std::size_t>(length), "0000:%02X:00.0",
-                  find_device(sim, ordinal).pci_bus());
+    static_cast<void>(std::snprintf(address, static_cast<std::size_t>(length), "0000:%02X:00.0",
+                                    find_device(sim, ordinal).pci_bus()));
   });
 }
 

@@ -87,7 +87,7 @@ call_counter& counter_of(machine& sim, std::string_view function) {
 
 void object(machine& sim, objection_kind kind, const std::string& message) {
   if (!sim.collecting) {
-    std::fprintf(stderr, "the simulated driver objects: %s\n", message.c_str());
+    static_cast<void>(std::fprintf(stderr, "the simulated driver objects: %s\n", message.c_str()));
     std::abort();
   }
   sim.objections.push_back({kind, message});

@@ -71,8 +71,8 @@ std::string uuid_of(machine& sim, handle target) {
   for (std::size_t index = 0; index < sizeof uuid.bytes; ++index) {
     const bool starts_group = index <= 10 && index % 2 == 0 && index != 2;
     std::array<char, 4> digits{};
-    std::snprintf(digits.data(), digits.size(), starts_group ? "-%02x" : "%02x",
-                  static_cast<unsigned char>(uuid.bytes[index]));
+    static_cast<void>(std::snprintf(digits.data(), digits.size(), starts_group ? "-%02x" : "%02x",
+                                    static_cast<unsigned char>(uuid.bytes[index])));
     text += digits.data();
   }
   return text;
@@ -228,8 +228,10 @@ status nvmlDeviceGetPciInfo_v3(handle target, pci_info* pci) {
     *pci = {};
     pci->bus = card_of(sim, target).pci_bus();
     const auto bus = static_cast<unsigned char>(pci->bus);
-    std::snprintf(pci->legacy_bus_id.data(), pci->legacy_bus_id.size(), "0000:%02X:00.0", bus);
-    std::snprintf(pci->bus_id.data(), pci->bus_id.size(), "00000000:%02X:00.0", bus);
+    static_cast<void>(
+        std::snprintf(pci->legacy_bus_id.data(), pci->legacy_bus_id.size(), "0000:%02X:00.0", bus));
+    static_cast<void>(
+        std::snprintf(pci->bus_id.data(), pci->bus_id.size(), "00000000:%02X:00.0", bus));
   });
 }
 

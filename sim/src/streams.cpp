@@ -173,7 +173,8 @@ void wait_on_host(machine& sim, const vector_clock& work) {
     sim.order.observe(work);
     return;
   }
-  const vector_clock awaited = work;  // its owner may change while the lock is given up
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it may change while unlocked
+  const vector_clock awaited = work;
   std::unique_lock lock{sim.mutex, std::adopt_lock};
   const bool opened = __libc_single_threaded == 0 &&
                       sim.gate_opened.wait_for(lock, patience_with_gates,
