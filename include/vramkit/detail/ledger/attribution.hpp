@@ -51,15 +51,13 @@ class attribution {
     if (with_book([](const book& known) { return known.looked; })) {
       return;
     }
-    if (row_.settled() && !row_.identity()) {
+    const relaxed_capture_scope relaxed;
+    const auto identity = row_.identify(before_creation.has_value(), *growth_);
+    if (!identity) {
       return;
     }
-    const relaxed_capture_scope relaxed;
-    const std::lock_guard no_growth{*growth_};
-    row_.identify(before_creation.has_value());
-    const auto identity = row_.identity();
-    const auto rest = unexplained_bytes(read(), *page_bytes_);
-    if (!identity || !rest) {
+    const auto rest = unexplained();
+    if (!rest) {
       return;
     }
     const auto found = static_cast<std::size_t>(std::max<std::ptrdiff_t>(*rest, 0));
@@ -117,6 +115,7 @@ class attribution {
  private:
   friend class measurement;
 
+  /// Kept by the context's id, so that a device reset opens a new one.
   struct book {
     bool looked = false;
     std::optional<std::size_t> context_bytes;
@@ -125,9 +124,23 @@ class attribution {
     std::vector<measured_line> measured;
   };
 
+  /// Pools may return pages at any time, so a reading counts only if they did not.
+  std::optional<std::ptrdiff_t> unexplained() {
+    const std::lock_guard no_growth{*growth_};
+    for (int tries = 0; tries < 8; ++tries) {
+      const std::size_t pages = *page_bytes_;
+      const auto rest = unexplained_bytes(read(), pages);
+      if (pages == *page_bytes_) {
+        return rest;
+      }
+    }
+    return std::nullopt;
+  }
+
   template <class Use>
   std::invoke_result_t<Use, book&> with_book(Use use) {
-    CUcontext id = current_context();
+    unsigned long long id = 0;
+    check(cuda().context_id(current_context(), &id), "reading the context's id");
     const std::lock_guard lock{books_mutex_};
     return use(books_[id]);
   }
@@ -138,7 +151,7 @@ class attribution {
   own_row row_;
   std::recursive_mutex measuring_;
   std::mutex books_mutex_;
-  std::map<CUcontext, book> books_;
+  std::map<unsigned long long, book> books_;
 };
 
 /// Watches how much the row moves beyond what the other lines explain. Measurements on one device
@@ -172,8 +185,7 @@ class measurement {
     if (!books_->with_book([](const attribution::book& known) { return known.looked; })) {
       return std::nullopt;
     }
-    const std::lock_guard no_growth{*books_->growth_};
-    return unexplained_bytes(books_->read(), *books_->page_bytes_);
+    return books_->unexplained();
   }
 
   attribution* books_;

@@ -18,12 +18,20 @@ inline bool primary_context_exists(int device) {
   return active != 0;
 }
 
-/// A context that the device already has: none is created.
+/// A context that the device already has: it is neither created nor kept alive afterwards.
 class borrowed_context {
  public:
-  explicit borrowed_context(int device) : context_{current_context_on(device)} {
+  explicit borrowed_context(int device) : device_{device}, context_{current_context_on(device)} {
     if (context_ == nullptr && primary_context_exists(device)) {
-      check(cuda().primary_context_retain(&context_, device), "entering the device's context");
+      check(api_->primary_context_retain(&context_, device), "entering the device's context");
+      retained_ = true;
+    }
+  }
+  borrowed_context(const borrowed_context&) = delete;
+  borrowed_context& operator=(const borrowed_context&) = delete;
+  ~borrowed_context() {
+    if (retained_) {
+      api_->primary_context_release(device_);
     }
   }
 
@@ -31,7 +39,10 @@ class borrowed_context {
   [[nodiscard]] CUcontext get() const noexcept { return context_; }
 
  private:
+  const cuda_api* api_ = &cuda();
+  int device_;
   CUcontext context_;
+  bool retained_ = false;
 };
 
 }  // namespace detail

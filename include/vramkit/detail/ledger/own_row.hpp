@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <utility>
 
 VRAMKIT_NAMESPACE_BEGIN
@@ -27,24 +28,24 @@ class own_row {
     return *card_;
   }
 
-  /// True once `identify` has nothing more to try.
-  [[nodiscard]] bool settled() const {
-    const std::lock_guard lock{mutex_};
-    return identity_.value || tries_left_ == 0;
-  }
-
+  /// Looks for the row unless it is known, holding `growth` so that no pool disturbs the probe.
   /// Needs a current context on the device, and relaxed capture mode.
-  void identify(bool context_is_new) {
-    const std::lock_guard lock{mutex_};
-    if (!identity_.value && tries_left_ > 0) {
-      --tries_left_;
-      identity_ = search(context_is_new);
-      process_ = getpid();
+  std::optional<row_identity> identify(bool context_is_new, std::mutex& growth) {
+    if (const std::lock_guard lock{mutex_}; settled()) {
+      return identity_.value;
     }
-  }
-
-  [[nodiscard]] std::optional<row_identity> identity() const {
+    const bool virtual_memory =
+        device_flag(device_, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
+    std::string obstacle = obstacle_to_probing(virtual_memory || context_is_new);
+    std::unique_lock no_growth{growth, std::defer_lock};
+    if (obstacle.empty()) {
+      no_growth.lock();
+    }
     const std::lock_guard lock{mutex_};
+    if (!settled()) {
+      identity_ = obstacle.empty() ? probe(virtual_memory)
+                                   : figure<row_identity>::absent(std::move(obstacle));
+    }
     return identity_.value;
   }
 
@@ -67,27 +68,33 @@ class own_row {
   }
 
  private:
-  figure<row_identity> search(bool context_is_new) {
-    using answer = figure<row_identity>;
-    auto rows = card().processes(process_list::compute);
+  [[nodiscard]] bool settled() const { return identity_.value || probes_left_ == 0; }
+
+  /// Empty if there is none.
+  std::string obstacle_to_probing(bool frees_without_waiting) {
+    const auto rows = card().processes(process_list::compute);
     if (!rows.value) {
-      return answer::absent(rows.reason);
+      return rows.reason;
     }
-    const bool virtual_memory =
-        device_flag(device_, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)
-            .value_or(false);
-    if (!virtual_memory && !context_is_new) {
-      // The probe would need `cuMemFree`.
-      return answer::absent(
-          "without virtual memory, telling this process's row would wait for its kernels");
+    if (std::none_of(rows.value->begin(), rows.value->end(),
+                     [](const process_row& row) { return row.bytes.has_value(); })) {
+      return "memory per process is not available from NVML, as happens under WSL";
     }
-    const bool has_unknowns = std::any_of(rows.value->begin(), rows.value->end(),
-                                          [](const process_row& row) { return !row.bytes; });
-    answer found = probe_for_row(card(), device_, std::move(*rows.value), virtual_memory);
-    if (!found.value && has_unknowns) {
-      found.reason = "NVML lists processes with their memory not available, as it does under WSL";
+    return frees_without_waiting
+               ? ""
+               : "without virtual memory, telling this process's row would wait for its kernels";
+  }
+
+  figure<row_identity> probe(bool virtual_memory) {
+    probe_pages pages{device_, virtual_memory};
+    if (const CUresult result = pages.resize(probe_pages::most_pages); result != CUDA_SUCCESS) {
+      return figure<row_identity>::absent(
+          "the few pages that tell this process's row cannot be had: " +
+          describe_result(cuda(), result));
     }
-    return found;
+    --probes_left_;
+    process_ = getpid();
+    return probe_for_row(card(), device_, pages);
   }
 
   int device_;
@@ -95,10 +102,10 @@ class own_row {
   std::optional<nvml_device> card_;
 
   /// Held during a probe, so that no reader sees its pages.
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   figure<row_identity> identity_{std::nullopt, "this process's row has not been looked for"};
-  /// More than one, since a full card or another thread's allocations can spoil a try.
-  int tries_left_ = 3;
+  /// More than one, since another thread's allocations can spoil a probe.
+  int probes_left_ = 3;
   pid_t process_ = 0;
 };
 

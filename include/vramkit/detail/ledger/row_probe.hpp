@@ -21,13 +21,10 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// Empty where the driver is too old to know the attribute.
-inline std::optional<bool> device_flag(int device, CUdevice_attribute attribute) {
+/// False also where the driver is too old to know the attribute.
+inline bool device_flag(int device, CUdevice_attribute attribute) {
   int value = 0;
-  if (cuda().device_attribute(&value, attribute, device) != CUDA_SUCCESS) {
-    return std::nullopt;
-  }
-  return value != 0;
+  return cuda().device_attribute(&value, attribute, device) == CUDA_SUCCESS && value != 0;
 }
 
 /// Memory that is only there to be seen in the row. Needs a current context on the device.
@@ -111,9 +108,8 @@ struct row_identity {
   unsigned pid = 0;
 };
 
-/// `rows` is the compute list as it stands. Needs a current context on the device.
-inline figure<row_identity> probe_for_row(const nvml_device& card, int device, process_rows rows,
-                                          bool virtual_memory) {
+/// Needs a current context on the device.
+inline figure<row_identity> probe_for_row(const nvml_device& card, int device, probe_pages& pages) {
   using answer = figure<row_identity>;
   constexpr auto mps_enabled = static_cast<CUdevice_attribute>(133);  // named since CUDA 12.3
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds{1};
@@ -125,21 +121,19 @@ inline figure<row_identity> probe_for_row(const nvml_device& card, int device, p
   // An MPS server's row can follow our moves too, and holds other clients' bytes.
   const auto clients = card.processes(process_list::mps_clients).value;
   const bool has_clients = clients && !clients->empty();
-  const bool may_be_client = has_clients || device_flag(device, mps_enabled).value_or(!clients);
+  const bool may_be_client = has_clients || !clients || device_flag(device, mps_enabled);
 
-  row_followers in_compute{std::move(rows)};
-  row_followers in_clients{clients.value_or(process_rows{})};
   const auto read = [&](process_list list) {
     return card.processes(list).value.value_or(process_rows{});
   };
-  probe_pages pages{device, virtual_memory};
+  row_followers in_compute{read(process_list::compute)};
+  row_followers in_clients{clients.value_or(process_rows{})};
   for (const unsigned char die : dice) {
     const std::size_t before = pages.count();
     const std::size_t now =
         (before + 1 + (die % probe_pages::most_pages)) % (probe_pages::most_pages + 1);
-    if (const CUresult result = pages.resize(now); result != CUDA_SUCCESS) {
-      return answer::absent("the few pages that tell this process's row cannot be had: " +
-                            describe_result(cuda(), result));
+    if (pages.resize(now) != CUDA_SUCCESS) {
+      return answer::absent("the card filled up while this process's row was being told");
     }
     constexpr std::size_t page = probe_pages::page_bytes;
     in_compute.observe(read(process_list::compute), before * page, now * page);
