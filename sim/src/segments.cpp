@@ -12,12 +12,13 @@ constexpr std::size_t async_pool_step = 32 * mib;
 constexpr std::size_t shared_page_stride = 2 * page_bytes;
 
 /// Takes addresses and memory, or neither.
-CUdeviceptr take_pages(machine& sim, device& card, std::size_t bytes, std::size_t cost) {
-  const CUdeviceptr address = take_addresses(sim, bytes, page_bytes);
+CUdeviceptr take_pages(machine& sim, device& card, std::size_t address_bytes,
+                       std::size_t charged_bytes) {
+  const CUdeviceptr address = take_addresses(sim, address_bytes, page_bytes);
   try {
-    charge(sim, card, cost);
+    charge(sim, card, charged_bytes);
   } catch (const refusal&) {
-    sim.addresses.give(address, bytes);
+    sim.addresses.give(address, address_bytes);
     throw;
   }
   return address;
