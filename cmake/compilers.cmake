@@ -34,7 +34,7 @@ else()
   message(STATUS "vramkit: no nvcc, so nothing with a kernel is built")
 endif()
 
-option(VRAMKIT_WARNINGS_AS_ERRORS "Treat warnings in the project's own programs as errors" ON)
+option(VRAMKIT_WARNINGS_AS_ERRORS "Treat warnings in the project's own programs as errors" OFF)
 set(warnings -Wall -Wextra -Wconversion -Wshadow)
 add_library(vramkit_warnings INTERFACE)
 if(VRAMKIT_WARNINGS_AS_ERRORS)

@@ -12,6 +12,11 @@ add_library(vramkit_test_main STATIC support/main.cpp)
 target_include_directories(vramkit_test_main PUBLIC .)
 target_link_libraries(vramkit_test_main PUBLIC vramkit::vramkit vramkit_warnings GTest::gmock)
 
+# Saves about 1.7 s a file. A compiler cache saves more, and cannot cache with it.
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  target_precompile_headers(vramkit_test_main PRIVATE <gmock/gmock.h>)
+endif()
+
 # Each plug-in is built twice, so that a test can load two copies of the headers.
 set(plugin_dir "${CMAKE_CURRENT_BINARY_DIR}/plugins")
 add_custom_target(vramkit_test_plugins)
@@ -35,6 +40,9 @@ function(add_test_executable target path)
   endif()
   add_executable(${target} ${sources})
   target_link_libraries(${target} PRIVATE vramkit_test_main)
+  if(NOT sources MATCHES "\\.cu(;|$)" AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    target_precompile_headers(${target} REUSE_FROM vramkit_test_main)
+  endif()
   foreach(source IN LISTS sources)
     if(source MATCHES "_per_thread\\.cu$")
       set_property(SOURCE "${source}" PROPERTY COMPILE_OPTIONS --default-stream=per-thread)

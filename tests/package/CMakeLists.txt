@@ -1,6 +1,9 @@
 # A project that uses vramkit as a stranger would. .ci/package builds it in each supported way.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
+if(WITH_CUDA)
+  enable_language(CUDA)
+endif()
 
 if(DEFINED SUBDIRECTORY)
   add_subdirectory("${SUBDIRECTORY}" vramkit)
@@ -33,7 +36,6 @@ target_link_libraries(consumer PRIVATE vramkit::vramkit)
 
 if(WITH_CUDA)
   # Separable compilation adds a device link step, which must not get the host linker's options.
-  enable_language(CUDA)
   set_source_files_properties(consumer.cpp PROPERTIES LANGUAGE CUDA)
   set_target_properties(consumer PROPERTIES CUDA_SEPARABLE_COMPILATION ON LINKER_LANGUAGE CUDA)
 endif()
