@@ -64,7 +64,7 @@ TEST(Trace, ReadsALogTheSameHoweverItWasSaved) {
            "STREAM;size;Pointer;action\n7;4096;0XAB;ALLOCATE\n0x7;4096;00ab;Free\n",
            "Action\tPointer\tSize\tStream\t\nallocate\tab\t4096\t7\t\nfree\tab\t4096\t7\t\n",
            "\"Action\", Pointer ,Size,Stream\n\"allocate\", ab ,\"4,096\",7\nfree,ab,4096.0,7\n",
-           "Action;Pointer;Size;Stream\nallocate;ab;4.096,00;7\nfree;ab;4 096;7\n",
+           "Action;Pointer;Size;Stream\nallocate;ab;4.096,00;7\nfree;ab;4\u202F096;7\n",
            ",Action,Pointer,Size,Stream,Why\n0,allocate,ab,4096,7,\"a,\nb\"\n1,free,ab,4096,7\n",
        }) {
     const trace log = read_text(text);
@@ -112,6 +112,7 @@ TEST(Trace, NamesTheLineAndCauseOfABrokenRow) {
   };
   expect_error("1,t,allocate,0xb", "this row has 4");
   expect_error("1,t,allocate,0xb,4,096,0", "this row has 7");
+  expect_error("#VALUE!,t,allocate,0xb,8,0", "spreadsheet");
   expect_error("1,t,borrow,0xb,8,0", "Action is \"borrow\"");
   expect_error("1,t,free,here,8,0", "Pointer is \"here\"");
   expect_error("1,t,free,0xa,8,", "Stream is \"\"");

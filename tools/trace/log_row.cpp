@@ -58,6 +58,11 @@ std::uint64_t parse_address(const std::string& field, const char* column, std::s
 /// Undoes what spreadsheets and data frames do to whole numbers: "4096.0", "4,096", "4.096,00".
 /// Bytes have no fractions, so only a lone group of three zeros, as in "4.000", is in doubt.
 std::string without_number_formatting(std::string text, std::size_t line) {
+  for (const std::string_view no_break_space : {"\u00A0", "\u202F"}) {
+    for (std::size_t at = 0; (at = text.find(no_break_space, at)) != std::string::npos;) {
+      text.replace(at, no_break_space.size(), " ");
+    }
+  }
   const std::size_t mark = text.find_last_of(".,");
   if (mark != std::string::npos && text.find_first_not_of('0', mark + 1) == std::string::npos) {
     if (text.size() - mark != 4) {

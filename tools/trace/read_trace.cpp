@@ -35,6 +35,18 @@ log_header find_header(line_reader& lines) {
                     ". A log starts with Thread,Time,Action,Pointer,Size,Stream"};
 }
 
+bool is_comment(const std::string& line, char separator, std::size_t line_number) {
+  if (line.compare(0, 1, "#") != 0) {
+    return false;
+  }
+  if (line.compare(0, 2, "# ") != 0 && line.find(separator) != std::string::npos) {
+    throw trace_error{line_number,
+                      "a row starts with #, which may be a spreadsheet's error value. If it is a "
+                      "comment, put a space after the #"};
+  }
+  return true;
+}
+
 }  // namespace
 
 trace read_trace(const std::string& path) {
@@ -44,10 +56,10 @@ trace read_trace(const std::string& path) {
   trace_builder builder;
   std::string line;
   while (lines.read(line)) {
-    if (line.compare(0, 1, "#") == 0) {
+    const std::size_t first_line = lines.line_number();
+    if (is_comment(line, header.separator, first_line)) {
       continue;
     }
-    const std::size_t first_line = lines.line_number();
     for (std::size_t row_bytes = line.size(); !splitter.add_line(line);
          row_bytes += line.size() + 1) {
       if (row_bytes > max_row_bytes || !lines.read(line)) {
