@@ -1,0 +1,64 @@
+#include "workloads/common_cases.hpp"
+
+#include <vramkit/pool.hpp>
+#include <vramkit/stream.hpp>
+
+#include <cstddef>
+#include <vector>
+
+namespace vramkit_bench {
+namespace {
+
+class vramkit_allocator {
+ public:
+  explicit vramkit_allocator(const vramkit::pool_options& options = {})
+      : pool_{vramkit::pool::create(options)} {}
+
+  void* allocate(vramkit::stream_ref stream, std::size_t bytes) {
+    return pool_.allocate(stream, bytes);
+  }
+  void deallocate(vramkit::stream_ref stream, void* block, std::size_t bytes) {
+    pool_.deallocate(stream, block, bytes);
+  }
+
+ private:
+  vramkit::pool pool_;
+};
+
+figures finish_under_limit(const vramkit_tools::trace& log, const case_run& run) {
+  const double limit_over_asked = log.stream_count > 1 ? 1.06 : 1.02;
+  vramkit::pool_options options;
+  options.limit =
+      static_cast<std::size_t>(limit_over_asked * static_cast<double>(log.peak_requested_bytes));
+  trace_player<vramkit_allocator> player{log, 2 * trace_budget_seconds * run.budget_scale};
+  vramkit_allocator allocator{options};
+  pass_result last = {0, 0, true};
+  for (int pass = 1; pass <= trace_passes && last.complete; ++pass) {
+    last = player.pass(allocator);
+  }
+  return {{"stopped", last.complete ? 0 : 1},
+          {"limit_over_asked", limit_over_asked},
+          {"ns_per_call", last.nanoseconds / static_cast<double>(last.calls)}};
+}
+
+figures time_pairs_on_owned_streams(std::size_t threads) {
+  return time_pairs<vramkit_allocator>(std::vector<vramkit::stream>(threads));
+}
+
+}  // namespace
+
+void add_vramkit_cases(suite& all) {
+  add_common_cases<vramkit_allocator>(all, "vramkit");
+  all.cases.push_back({"pair", "1_thread", "vramkit_stream", true,
+                       [](const case_run& /*run*/) { return time_pairs_on_owned_streams(1); }});
+  all.cases.push_back({"pair", "8_threads", "vramkit_stream", true, [](const case_run& /*run*/) {
+                         return time_pairs_on_owned_streams(contending_threads);
+                       }});
+  for (const auto& [name, trace] : all.traces) {
+    all.cases.push_back({"limit", name, "vramkit", false, [log = &trace](const case_run& run) {
+                           return finish_under_limit(*log, run);
+                         }});
+  }
+}
+
+}  // namespace vramkit_bench

@@ -1,0 +1,1 @@
+"""Turns the benchmarks' JSON into a verdict on each target, tables and a chart."""
