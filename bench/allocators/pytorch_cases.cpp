@@ -1,3 +1,6 @@
+// The linter reads this file also where the peer is not installed.
+#if __has_include(<c10/cuda/CUDACachingAllocator.h>)
+
 #include "workloads/common_cases.hpp"
 
 #include <c10/core/AllocatorConfig.h>
@@ -57,3 +60,5 @@ void add_pytorch_cases(suite& all) {
 }
 
 }  // namespace vramkit_bench
+
+#endif

@@ -1,3 +1,6 @@
+// The linter reads this file also where the peer is not installed.
+#if __has_include(<rmm/version_config.hpp>)
+
 #include "workloads/common_cases.hpp"
 
 #include <rmm/aligned.hpp>
@@ -32,3 +35,5 @@ void add_rmm_cases(suite& all) {
 }
 
 }  // namespace vramkit_bench
+
+#endif

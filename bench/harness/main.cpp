@@ -86,6 +86,7 @@ void run_case(benchmark::State& state, const bench_case& each, const case_run& r
   alarm(0);
 }
 
+// NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): the registry owns what is registered
 void run_suite(const arguments& args) {
   suite all;
   load_traces(all, args.trace_folder);
@@ -98,7 +99,6 @@ void run_suite(const arguments& args) {
         std::cout << name << '\n';
       } else if (args.names.empty() || std::count(args.names.begin(), args.names.end(), name) > 0) {
         const case_run run{round, args.budget_scale};
-        // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the registry owns it
         benchmark::RegisterBenchmark(name.c_str(),
                                      [=](benchmark::State& state) { run_case(state, *each, run); })
             ->Iterations(1)
@@ -138,3 +138,4 @@ int main(int argc, char** argv) {
     return EXIT_FAILURE;
   }
 }
+// NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)

@@ -69,7 +69,7 @@ def markers(points: list[Point], plane: Plane) -> list[str]:
         width = max(len(label), len(figures)) * LETTER_WIDTH
         places = [
             (left, y + rise)
-            for rise in (0, -26, 26, -44, 44)
+            for rise in (0, 30, -30, 48, -48)
             for left in (x + 11, x - 11 - width)
             if LEFT <= left <= WIDTH - width
         ]
@@ -86,6 +86,9 @@ def markers(points: list[Point], plane: Plane) -> list[str]:
         colour, weight = (ACCENT, "bold") if point.allocator == OURS else (INK, "normal")
         edge, anchor = (left, "start") if left > x else (left + width, "end")
         style = f'text-anchor="{anchor}" font-weight="{weight}"'
+        if middle != y:
+            toe = edge - 3 if left > x else edge + 3
+            parts.append(f'<path d="M{x:.1f} {y:.1f}L{toe:.1f} {middle - 6:.1f}" stroke="{INK}"/>')
         parts += [
             f'<circle cx="{x:.1f}" cy="{y:.1f}" r="6" fill="{colour}"/>',
             text(edge, middle - 2, label, f'{style} fill="{colour}" font-size="13"'),

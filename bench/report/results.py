@@ -80,5 +80,5 @@ class Results:
 
 
 def number(value: float) -> str:
-    """Three significant digits or more, and never an exponent."""
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+    """Three significant digits, or all the whole ones."""
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"

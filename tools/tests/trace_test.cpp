@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 
 #include <string>
+#include <vector>
 
 namespace {
 
@@ -55,18 +56,19 @@ TEST(Trace, PairsFreesWithAllocationsAndFindsThePeak) {
 
 TEST(Trace, ReadsALogTheSameHoweverItWasSaved) {
   const std::string rows = "1,t,allocate,0xab,4096,0x7\n1,t,free,0xab,4096,0x7\n";
-  for (const std::string& text : std::initializer_list<std::string>{
-           header + rows,
-           "\xEF\xBB\xBF" + header + rows,
-           "Run of 3 May, \"fast\n\n" + header + "\n,,,,,\n  \n# warm-up\n" + header + rows,
-           "Action,Pointer,Size,Stream\r\nallocate,0xab,4096,0x7\r\nfree,0xab,4096,0x7\r\n",
-           "Action,Pointer,Size,Stream\rallocate,0xab,4096,0x7\rfree,0xab,4096,0x7",
-           "STREAM;size;Pointer;action\n7;4096;0XAB;ALLOCATE\n0x7;4096;00ab;Free\n",
-           "Action\tPointer\tSize\tStream\t\nallocate\tab\t4096\t7\t\nfree\tab\t4096\t7\t\n",
-           "\"Action\", Pointer ,Size,Stream\n\"allocate\", ab ,\"4,096\",7\nfree,ab,4096.0,7\n",
-           "Action;Pointer;Size;Stream\nallocate;ab;4.096,00;7\nfree;ab;4\u202F096;7\n",
-           ",Action,Pointer,Size,Stream,Why\n0,allocate,ab,4096,7,\"a,\nb\"\n1,free,ab,4096,7\n",
-       }) {
+  const std::vector<std::string> texts{
+      header + rows,
+      "\xEF\xBB\xBF" + header + rows,
+      "Run of 3 May, \"fast\n\n" + header + "\n,,,,,\n  \n# warm-up\n" + header + rows,
+      "Action,Pointer,Size,Stream\r\nallocate,0xab,4096,0x7\r\nfree,0xab,4096,0x7\r\n",
+      "Action,Pointer,Size,Stream\rallocate,0xab,4096,0x7\rfree,0xab,4096,0x7",
+      "STREAM;size;Pointer;action\n7;4096;0XAB;ALLOCATE\n0x7;4096;00ab;Free\n",
+      "Action\tPointer\tSize\tStream\t\nallocate\tab\t4096\t7\t\nfree\tab\t4096\t7\t\n",
+      "\"Action\", Pointer ,Size,Stream\n\"allocate\", ab ,\"4,096\",7\nfree,ab,4096.0,7\n",
+      "Action;Pointer;Size;Stream\nallocate;ab;4.096,00;7\nfree;ab;4\u202F096;7\n",
+      ",Action,Pointer,Size,Stream,Why\n0,allocate,ab,4096,7,\"a,\nb\"\n1,free,ab,4096,7\n",
+  };
+  for (const std::string& text : texts) {
     const trace log = read_text(text);
     EXPECT_EQ(spell(log.events), "+4096#0@0 -4096#0@0 ") << text;
     EXPECT_THAT(log.notes, IsEmpty()) << text;

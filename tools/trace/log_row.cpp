@@ -37,9 +37,9 @@ std::string excerpt(std::string_view field) {
 
 std::optional<std::uint64_t> parse_unsigned(std::string_view text, int base) {
   std::uint64_t value = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value, base);
-  return error == std::errc{} && stop == end ? std::optional{value} : std::nullopt;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
+  return error == std::errc{} && stop == text.data() + text.size() ? std::optional{value}
+                                                                   : std::nullopt;
 }
 
 std::uint64_t parse_address(const std::string& field, const char* column, std::size_t line) {
