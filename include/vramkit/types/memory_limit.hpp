@@ -20,12 +20,14 @@ class memory_limit {
  public:
   memory_limit() = default;
 
-  template <class Integer,
-            std::enable_if_t<std::is_integral_v<Integer> && !std::is_same_v<Integer, bool>, int> = 0>
+  template <
+      class Integer,
+      std::enable_if_t<std::is_integral_v<Integer> && !std::is_same_v<Integer, bool>, int> = 0>
   memory_limit(Integer bytes) : bytes_{static_cast<std::size_t>(bytes)} {
     if constexpr (std::is_signed_v<Integer>) {
       if (bytes < 0) {
-        throw std::invalid_argument("vramkit: a limit cannot be negative: " + std::to_string(bytes));
+        throw std::invalid_argument("vramkit: a limit cannot be negative: " +
+                                    std::to_string(bytes));
       }
     }
   }

@@ -54,8 +54,12 @@ class hole_list {
     }
     const unsigned bin = bin_of(hole->granules);
     heads_[bin] = hole->next;
-    if (hole->next == nullptr && (columns_[bin / row_size] &= ~(1U << (bin % row_size))) == 0) {
-      rows_ &= ~(1U << (bin / row_size));
+    if (hole->next == nullptr) {
+      std::uint32_t& columns = columns_[bin / row_size];
+      columns &= ~(1U << (bin % row_size));
+      if (columns == 0) {
+        rows_ &= ~(1U << (bin / row_size));
+      }
     }
   }
 

@@ -33,11 +33,15 @@ class arena {
   [[nodiscard]] std::size_t backed_bytes() const noexcept { return supply_.pages().bytes(); }
   [[nodiscard]] std::size_t lent_bytes() const noexcept { return lent_bytes_; }
   [[nodiscard]] ordered_space& space() noexcept { return space_; }
-  [[nodiscard]] supply& slow_path() noexcept { return supply_; }
+  [[nodiscard]] backing& pages() noexcept { return supply_.pages(); }
 
   /// The fast path: 0 if no single hole fits.
   CUdeviceptr allocate(const request& wanted) {
     lane& own = space_.lane_of(wanted.stream);
+    if (&own != turn_) {
+      begin_turn(own);
+    }
+    ++turn_length_;
     blocks_.reserve_one();
     space_.extents().reserve(2);
     extent* taken = space_.take_fit(own, wanted.bytes, wanted.alignment);
@@ -77,6 +81,13 @@ class arena {
     block->owner = extent::withheld;
   }
 
+  /// See `supply::shed`.
+  template <class Predicate>
+  void shed(std::size_t wanted, std::size_t allowed, const Predicate& chosen, page_set& out) {
+    end_turn();  // shedding settles every hole, and the next user should have them back
+    supply_.shed(wanted, allowed, chosen, out);
+  }
+
   /// Space for another arena to use as a page, or 0.
   CUdeviceptr lend(const request& wanted) {
     std::map<CUdeviceptr, extent*> entry{{0, nullptr}};
@@ -111,6 +122,23 @@ class arena {
   }
 
  private:
+  static constexpr std::size_t long_turn = 8;
+
+  /// Where streams take long turns at large blocks, each inherits the finished holes of the others,
+  /// and so places its blocks as tightly as one stream would.
+  [[gnu::noinline]] void begin_turn(lane& own) {
+    if (supply_.pages().options().pages_vary && turn_length_ >= long_turn) {
+      space_.inherit(own);
+    }
+    turn_ = &own;
+    turn_length_ = 0;
+  }
+
+  void end_turn() noexcept {
+    turn_ = nullptr;
+    turn_length_ = long_turn;
+  }
+
   CUdeviceptr hand_out(extent* block, std::uint32_t kind, const request& wanted) noexcept {
     block->owner = kind;
     block->requested_bytes = wanted.requested_bytes;
@@ -125,6 +153,7 @@ class arena {
   /// and leave none after a clear-out.
   std::size_t max_tail_bytes(const lane& own) noexcept {
     if (usage_.blocks == 0 && frees_ - std::exchange(frees_when_empty_, frees_) >= 16) {
+      end_turn();
       return 0;
     }
     if (&own != last_lane_) {
@@ -132,7 +161,7 @@ class arena {
       frees_at_lane_change_ = frees_;
     }
     const bool alone = frees_ - frees_at_lane_change_ > 1024;
-    return std::max(1_MiB, backed_bytes() >> (alone ? 5U : 8U));
+    return std::max(1_MiB, alone ? backed_bytes() / 32 : 0);
   }
 
   alignas(64) spin_lock lock_;
@@ -142,6 +171,8 @@ class arena {
   std::size_t frees_when_empty_ = 0;
   std::size_t frees_at_lane_change_ = 0;
   const lane* last_lane_ = nullptr;
+  const lane* turn_ = nullptr;  // whose turn it is at allocating, and for how many blocks so far
+  std::size_t turn_length_ = 0;
   block_table blocks_;
   ordered_space space_;
   supply supply_;

@@ -147,7 +147,8 @@ class escalation {
       return placed;
     }
     // Even with nothing to wait for, the first call may find work that has just finished.
-    if (++waits_ > max_waits || (!core_->idle.synchronize() && waits_ > 1)) {
+    ++waits_;
+    if (waits_ > max_waits || (!core_->idle.synchronize() && waits_ > 1)) {
       refuse(lack.bound);
     }
     return 0;

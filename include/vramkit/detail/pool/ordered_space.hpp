@@ -87,6 +87,17 @@ class ordered_space {
     }
   }
 
+  /// Settles the other lanes, and gives `own` every settled hole, to merge with its own.
+  void inherit(lane& own) {
+    const context_scope scope{context_};
+    const relaxed_capture_scope relaxed;
+    settle(&own);
+    while (extent* hole = settled_->find(1)) {
+      settled_->remove(hole);
+      extents_.release(hole, *own.holes, 0);
+    }
+  }
+
   /// Closes every open ticket ahead of a context-wide wait, and lists what that wait completes.
   void seal(std::vector<lane_mark>& pending) {
     for (lane* known : lanes_.active()) {

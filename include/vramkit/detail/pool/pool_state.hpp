@@ -118,8 +118,7 @@ class pool_state final : public account {
       // Kept pages may have been given up to make room, in vain.
       try {
         top_up_kept_pages();
-      } catch (
-          const std::exception&) {  // NOLINT(bugprone-empty-catch): the first failure is the news
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first one counts
       }
       throw;
     }
@@ -129,8 +128,7 @@ class pool_state final : public account {
     arena& large = core_.arenas.large();
     const arena_lock locked{large};
     if (const std::size_t missing = subtract_or_zero(core_.kept_bytes, core_.budget.held_bytes())) {
-      growth{large.space(), large.slow_path().pages(), large.space().settled()}.add_hole(missing,
-                                                                                         missing);
+      growth{large.space(), large.pages(), large.space().settled()}.add_hole(missing, missing);
       core_.budget.note_peak();
     }
   }

@@ -27,8 +27,8 @@ class reclaimer {
       }
       {
         const arena_lock locked{source};
-        source.slow_path().shed(wanted - bytes, subtract_or_zero(budget_->held_bytes(), floor),
-                                std::not_fn(is_loan), leaving_);
+        source.shed(wanted - bytes, subtract_or_zero(budget_->held_bytes(), floor),
+                    std::not_fn(is_loan), leaving_);
       }
       bytes += release_leaving();  // with the arena unlocked, since freeing a segment waits
     });
@@ -41,7 +41,7 @@ class reclaimer {
     arenas_->for_each([&](arena& source) {
       if (&source != &arenas_->large()) {
         const arena_lock locked{source};
-        source.slow_path().shed(SIZE_MAX, SIZE_MAX, is_loan, returning_);
+        source.shed(SIZE_MAX, SIZE_MAX, is_loan, returning_);
       }
     });
     const bool any = !returning_.empty();
