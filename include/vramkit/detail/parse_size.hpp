@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <initializer_list>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -13,6 +14,30 @@
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
+
+inline std::string_view trim_spaces(std::string_view text) {
+  constexpr std::string_view spaces = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(spaces), text.size()));
+  return text.substr(0, text.find_last_not_of(spaces) + 1);
+}
+
+inline std::string lower_case(std::string_view text) {
+  std::string lower{text};
+  for (char& c : lower) {
+    c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  }
+  return lower;
+}
+
+inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+inline std::invalid_argument bad_setting(std::string_view setting, std::string_view text,
+                                         const char* reason, const char* valid_forms) {
+  return std::invalid_argument{"vramkit: " + std::string{setting} + " is \"" + std::string{text} +
+                               "\", which " + reason + ". Give " + valid_forms};
+}
 
 /// `digits / scale`, kept apart so that "1.1GB" comes out exact.
 struct decimal_number {
@@ -41,12 +66,27 @@ inline std::optional<decimal_number> parse_decimal(std::string_view text) {
   return number;
 }
 
+/// A number and its unit, as a person types them.
+struct quantity {
+  std::optional<decimal_number> number;
+  std::string_view unit;
+  bool negative = false;
+  /// As in "1,500".
+  bool ambiguous_comma = false;
+};
+
+inline quantity split_quantity(std::string_view text) {
+  const std::string_view trimmed = trim_spaces(text);
+  const std::string_view numeral = trimmed.substr(0, trimmed.find_first_not_of("0123456789.,"));
+  const std::optional<decimal_number> number = parse_decimal(numeral);
+  return {number, trim_spaces(trimmed.substr(numeral.size())), trimmed.substr(0, 1) == "-",
+          number && numeral.find(',') != std::string_view::npos && number->scale == 1000 &&
+              number->digits >= 1000};
+}
+
 /// G, Gi and GiB are binary; GB is decimal.
 inline std::optional<std::size_t> bytes_per_unit(std::string_view text) {
-  std::string unit{text};
-  for (char& c : unit) {
-    c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  }
+  const std::string unit = lower_case(text);
   if (unit.empty() || unit == "b" || unit == "bytes") {
     return 1;
   }
@@ -65,33 +105,23 @@ inline std::optional<std::size_t> bytes_per_unit(std::string_view text) {
   return {};
 }
 
-inline std::string_view trim_spaces(std::string_view text) {
-  constexpr std::string_view spaces = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(spaces), text.size()));
-  return text.substr(0, text.find_last_not_of(spaces) + 1);
-}
-
 /// A size or a share of the card, as a person types it. Throws `std::invalid_argument`, naming
 /// `setting`, for text that is wrong or could mean two things.
 inline memory_limit parse_size(std::string_view text, std::string_view setting) {
   const auto refusal = [&](const char* reason) {
-    return std::invalid_argument{"vramkit: " + std::string{setting} + " is \"" + std::string{text} +
-                                 "\", which " + reason +
-                                 ". Give a size (4GiB, 1.5G, 4096MiB, 4GB, 4294967296) or a share "
-                                 "of the card (33%, 0.333)"};
+    return bad_setting(setting, text, reason,
+                       "a size (4GiB, 1.5G, 4096MiB, 4GB, 4294967296) or a share of the card "
+                       "(33%, 0.333)");
   };
-  const std::string_view trimmed = trim_spaces(text);
-  const std::string_view numeral = trimmed.substr(0, trimmed.find_first_not_of("0123456789.,"));
-  const std::string_view unit = trim_spaces(trimmed.substr(numeral.size()));
-  const std::optional<decimal_number> number = parse_decimal(numeral);
+  const auto [number, unit, negative, ambiguous_comma] = split_quantity(text);
   if (!number) {
-    throw refusal(trimmed.substr(0, 1) == "-" ? "is negative" : "is not a size");
+    throw refusal(negative ? "is negative" : "is not a size");
   }
   if (number->digits == 0) {
     throw refusal("would allow no memory at all");
   }
   const long double value = number->digits / number->scale;
-  if (numeral.find(',') != std::string_view::npos && number->scale == 1000 && value >= 1) {
+  if (ambiguous_comma) {
     throw refusal("is ambiguous: its comma could mark decimals or thousands");
   }
 

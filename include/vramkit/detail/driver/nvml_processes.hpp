@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vramkit/detail/driver/nvml_api.hpp>
+#include <vramkit/types/process_memory.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -24,17 +25,11 @@ struct figure {
   static figure absent(std::string why) { return {std::nullopt, std::move(why)}; }
 };
 
-struct process_row {
-  unsigned pid = 0;
-  /// Empty where the driver does not know, as under WSL.
-  std::optional<std::size_t> bytes;
-};
-
-using process_rows = std::vector<process_row>;
+using process_rows = std::vector<process_memory>;
 
 /// Empty if the id is not listed, or is listed twice, as ids from two namespaces can be.
 inline std::optional<std::size_t> bytes_of_pid(const process_rows& rows, unsigned pid) {
-  const auto has_pid = [pid](const process_row& row) { return row.pid == pid; };
+  const auto has_pid = [pid](const process_memory& row) { return row.pid == pid; };
   const auto first = std::find_if(rows.begin(), rows.end(), has_pid);
   if (first == rows.end() || std::any_of(first + 1, rows.end(), has_pid)) {
     return std::nullopt;

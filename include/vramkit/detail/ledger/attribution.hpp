@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vramkit/detail/ledger/own_row.hpp>
+#include <vramkit/detail/ledger/page_count.hpp>
 #include <vramkit/detail/ledger/queried_lines.hpp>
 #include <vramkit/types/device_heap.hpp>
 #include <vramkit/types/memory_report.hpp>
@@ -19,29 +20,38 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// The row less every line, with `page_bytes` for the pools. Empty if a term is unknown.
+/// The sum of the lines that are known, with `page_bytes` for the pools.
+inline std::ptrdiff_t explained_bytes(const memory_report& lines, std::size_t page_bytes) {
+  auto sum = static_cast<std::ptrdiff_t>(
+      page_bytes + lines.heap_bytes + lines.stack_bytes.value_or(0) +
+      lines.async_pool_bytes.value_or(0) + lines.graph_bytes.value_or(0) +
+      lines.context_bytes.value_or(0) + lines.preexisting_bytes.value_or(0));
+  for (const measured_line& line : lines.measured) {
+    sum += line.bytes;
+  }
+  return sum;
+}
+
+/// The row less every line. Empty if a term is unknown.
 inline std::optional<std::ptrdiff_t> unexplained_bytes(const memory_report& lines,
                                                        std::size_t page_bytes) {
   if (!lines.process_bytes || !lines.stack_bytes || !lines.async_pool_bytes || !lines.graph_bytes) {
     return std::nullopt;
   }
-  const std::size_t known = page_bytes + lines.heap_bytes + *lines.stack_bytes +
-                            *lines.async_pool_bytes + *lines.graph_bytes +
-                            lines.context_bytes.value_or(0) + lines.preexisting_bytes.value_or(0);
-  auto rest =
-      static_cast<std::ptrdiff_t>(*lines.process_bytes) - static_cast<std::ptrdiff_t>(known);
-  for (const measured_line& line : lines.measured) {
-    rest -= line.bytes;
-  }
-  return rest;
+  return static_cast<std::ptrdiff_t>(*lines.process_bytes) - explained_bytes(lines, page_bytes);
+}
+
+/// What counts against the process's limit: the row, or else all that the library knows of.
+inline std::size_t limited_bytes(const memory_report& lines, std::size_t page_bytes) {
+  const auto known = std::max<std::ptrdiff_t>(explained_bytes(lines, page_bytes), 0);
+  return lines.process_bytes.value_or(std::max(static_cast<std::size_t>(known), page_bytes));
 }
 
 /// What is known about the process's row on one device, beyond the pools' pages. All but `row` need
 /// a current context on that device. Locks nest as: measurement, growth, the row's, the books'.
 class attribution {
  public:
-  attribution(int device, const std::atomic<std::size_t>& page_bytes, std::mutex& growth)
-      : device_{device}, page_bytes_{&page_bytes}, growth_{&growth}, row_{device} {}
+  attribution(int device, page_count& pages) : device_{device}, pages_{&pages}, row_{device} {}
 
   own_row& row() noexcept { return row_; }
 
@@ -52,7 +62,7 @@ class attribution {
       return;
     }
     const relaxed_capture_scope relaxed;
-    const auto identity = row_.identify(before_creation.has_value(), *growth_);
+    const auto identity = row_.identify(before_creation.has_value(), pages_->growth);
     if (!identity) {
       return;
     }
@@ -71,7 +81,7 @@ class attribution {
       }
       // Pages outlive a device reset, and have their own lines.
       const std::size_t row_before = bytes_of_pid(*before_creation, identity->pid).value_or(0);
-      const std::size_t earlier = std::min(found, subtract_or_zero(row_before, *page_bytes_));
+      const std::size_t earlier = std::min(found, subtract_or_zero(row_before, pages_->bytes));
       known.context_bytes = found - earlier;
       if (earlier != 0) {
         known.preexisting_bytes = earlier;
@@ -91,9 +101,10 @@ class attribution {
       lines.preexisting_bytes = known.preexisting_bytes;
       lines.measured = known.measured;
     });
-    const std::size_t pages_before = *page_bytes_;
+    const std::size_t pages_before = pages_->bytes;
     figure<std::size_t> row = row_.bytes();
-    if (row.value && *row.value <= std::min(pages_before, page_bytes_->load()) + lines.heap_bytes) {
+    if (row.value &&
+        *row.value <= std::min(pages_before, pages_->bytes.load()) + lines.heap_bytes) {
       row = figure<std::size_t>::absent("NVML's figure, " + format_bytes(*row.value) +
                                         ", is no more than the library alone holds");
     }
@@ -126,11 +137,11 @@ class attribution {
 
   /// Pools may return pages at any time, so a reading counts only if they did not.
   std::optional<std::ptrdiff_t> unexplained() {
-    const std::lock_guard no_growth{*growth_};
+    const std::lock_guard no_growth{pages_->growth};
     for (int tries = 0; tries < 8; ++tries) {
-      const std::size_t pages = *page_bytes_;
+      const std::size_t pages = pages_->bytes;
       const auto rest = unexplained_bytes(read(), pages);
-      if (pages == *page_bytes_) {
+      if (pages == pages_->bytes) {
         return rest;
       }
     }
@@ -146,8 +157,7 @@ class attribution {
   }
 
   int device_;
-  const std::atomic<std::size_t>* page_bytes_;
-  std::mutex* growth_;
+  page_count* pages_;
   own_row row_;
   std::recursive_mutex measuring_;
   std::mutex books_mutex_;

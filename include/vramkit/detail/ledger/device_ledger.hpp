@@ -2,10 +2,11 @@
 
 #include <vramkit/detail/bytes.hpp>
 #include <vramkit/detail/driver/context.hpp>
+#include <vramkit/detail/ledger/account.hpp>
 #include <vramkit/detail/ledger/attribution.hpp>
 #include <vramkit/detail/ledger/borrowed_context.hpp>
+#include <vramkit/detail/settings.hpp>
 #include <vramkit/types/out_of_memory.hpp>
-#include <vramkit/types/pool_stats.hpp>
 
 #include <algorithm>
 #include <array>
@@ -19,20 +20,6 @@
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
-
-/// A pool, as the ledger sees it. Call these with none of the ledger's locks held.
-class account {
- public:
-  account() = default;
-  account(const account&) = delete;
-  account& operator=(const account&) = delete;
-  virtual ~account() = default;
-
-  [[nodiscard]] virtual const std::string& name() const noexcept = 0;
-  [[nodiscard]] virtual pool_stats stats() const = 0;
-  /// Returns idle pages worth about `bytes` to the driver, without waiting, and says how much.
-  virtual std::size_t shed(std::size_t bytes) = 0;
-};
 
 /// How much more the process may take from a device, and what stops it there.
 struct room {
@@ -50,11 +37,12 @@ class device_ledger {
   explicit device_ledger(int device)
       : device_{device},
         integrated_{device_attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0},
-        books_{device, page_bytes_, growth_} {
+        books_{device, pages_} {
     check(cuda().device_total_bytes(&total_bytes_, device), "reading the device's size");
     std::array<char, 256> name{};
     check(cuda().device_name(name.data(), name.size() - 1, device), "reading the device's name");
     name_ = name.data();
+    set_process_limit({});
   }
 
   [[nodiscard]] int device() const noexcept { return device_; }
@@ -93,15 +81,48 @@ class device_ledger {
 
   /// Held from asking for `room_to_grow` until the pages are booked, so that two pools cannot both
   /// take the same room. The innermost of a pool's locks.
-  [[nodiscard]] std::unique_lock<std::mutex> lock_growth() { return std::unique_lock{growth_}; }
+  [[nodiscard]] std::unique_lock<std::mutex> lock_growth() {
+    return std::unique_lock{pages_.growth};
+  }
+
+  /// Hold this around the driver call that gives a page back and its `remove_pages`, or a
+  /// measurement in between would book the page to someone else.
+  [[nodiscard]] release_scope begin_release() noexcept { return release_scope{pages_}; }
+
+  [[nodiscard]] std::optional<std::size_t> process_limit() const noexcept {
+    const std::size_t limit = limit_;
+    return limit != no_limit ? std::optional{limit} : std::nullopt;
+  }
+
+  /// Never above `VRAMKIT_LIMIT`. Growth that is under way ends first.
+  void set_process_limit(const memory_limit& limit) {
+    const std::size_t most = environment_settings().limit.bytes_of(total_bytes_).value_or(no_limit);
+    const auto no_growth = lock_growth();
+    limit_ = std::min(limit.bytes_of(total_bytes_).value_or(no_limit), most);
+  }
 
   /// Needs a current context on this device.
-  [[nodiscard]] room room_to_grow() const {
+  [[nodiscard]] room room_to_grow() {
     // An integrated device's free memory leaves out the caches that the system would drop.
-    return {integrated_ ? subtract_or_zero(total_bytes_, page_bytes_)
-                        : subtract_or_zero(free_bytes(), headroom()),
-            memory_bound::device_memory};
+    const std::size_t on_card = integrated_ ? subtract_or_zero(total_bytes_, pages_.bytes)
+                                            : subtract_or_zero(free_bytes(), headroom());
+    if (const auto limit = process_limit()) {
+      if (const std::size_t left = subtract_or_zero(*limit, row_bytes()); left <= on_card) {
+        return {left, memory_bound::process_limit};
+      }
+    }
+    return {on_card, memory_bound::device_memory};
   }
+
+  /// By how much the row is over the process's limit. Needs a current context on this device, and
+  /// makes no call if there is no limit.
+  [[nodiscard]] std::size_t excess_bytes() {
+    const auto limit = process_limit();
+    return limit ? subtract_or_zero(row_bytes(), *limit) : 0;
+  }
+
+  /// The other processes on the card, largest first, each with its bytes. Empty if unknown.
+  [[nodiscard]] std::vector<process_memory> neighbours() { return books_.row().others(); }
 
   /// Needs a current context on this device.
   [[nodiscard]] static std::size_t free_bytes() {
@@ -111,9 +132,9 @@ class device_ledger {
     return free;
   }
 
-  void add_pages(std::size_t bytes) noexcept { page_bytes_ += bytes; }
-  void remove_pages(std::size_t bytes) noexcept { page_bytes_ -= bytes; }
-  [[nodiscard]] std::size_t page_bytes() const noexcept { return page_bytes_; }
+  void add_pages(std::size_t bytes) noexcept { pages_.bytes += bytes; }
+  void remove_pages(std::size_t bytes) noexcept { pages_.bytes -= bytes; }
+  [[nodiscard]] std::size_t page_bytes() const noexcept { return pages_.bytes; }
 
   void open_account(const std::shared_ptr<account>& opened) {
     const std::lock_guard lock{mutex_};
@@ -136,12 +157,16 @@ class device_ledger {
   }
 
  private:
+  static constexpr std::size_t no_limit = SIZE_MAX;
+
+  std::size_t row_bytes() { return limited_bytes(books_.read(), pages_.bytes); }
+
   int device_;
   bool integrated_;
   std::string name_;
   std::size_t total_bytes_ = 0;
-  std::atomic<std::size_t> page_bytes_{0};
-  std::mutex growth_;
+  page_count pages_;
+  std::atomic<std::size_t> limit_{no_limit};
   attribution books_;
   std::mutex retaining_;
   CUcontext primary_ = nullptr;

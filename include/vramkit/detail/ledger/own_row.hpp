@@ -67,6 +67,24 @@ class own_row {
                  : answer::absent("NVML has no single figure for this process at present");
   }
 
+  /// The other processes on the card whose bytes are known, largest first. Empty unless this
+  /// process's own row is known, since any of them might be it.
+  process_rows others() {
+    const std::lock_guard lock{mutex_};
+    if (!identity_.value) {
+      return {};
+    }
+    process_rows sorted;
+    const auto rows = card().processes(identity_.value->list).value.value_or(process_rows{});
+    for (const process_memory& row : rows) {
+      if (row.bytes && row.pid != identity_.value->pid) {
+        const auto smaller = [&](const process_memory& other) { return other.bytes < row.bytes; };
+        sorted.insert(std::find_if(sorted.begin(), sorted.end(), smaller), row);
+      }
+    }
+    return sorted;
+  }
+
  private:
   [[nodiscard]] bool settled() const { return identity_.value || probes_left_ == 0; }
 
@@ -77,7 +95,7 @@ class own_row {
       return rows.reason;
     }
     if (std::none_of(rows.value->begin(), rows.value->end(),
-                     [](const process_row& row) { return row.bytes.has_value(); })) {
+                     [](const process_memory& row) { return row.bytes.has_value(); })) {
       return "memory per process is not available from NVML, as happens under WSL";
     }
     return frees_without_waiting

@@ -77,7 +77,7 @@ class row_followers {
 
   void observe(process_rows rows, std::size_t held_before, std::size_t held_now) {
     std::map<unsigned, unsigned> streaks;
-    for (const process_row& row : rows) {
+    for (const process_memory& row : rows) {
       const auto before = bytes_of_pid(last_, row.pid);
       if (before && bytes_of_pid(rows, row.pid) == *before + held_now - held_before) {
         streaks[row.pid] = streaks_[row.pid] + 1;

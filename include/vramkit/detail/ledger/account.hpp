@@ -1,0 +1,32 @@
+#pragma once
+
+#include <vramkit/types/pool_stats.hpp>
+#include <vramkit/types/tag_usage.hpp>
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// A pool, as the ledger sees it. Call these with none of the ledger's locks held.
+class account {
+ public:
+  account() = default;
+  account(const account&) = delete;
+  account& operator=(const account&) = delete;
+  virtual ~account() = default;
+
+  [[nodiscard]] virtual const std::string& name() const noexcept = 0;
+  [[nodiscard]] virtual pool_stats stats() const = 0;
+  /// Returns idle pages worth about `bytes` to the driver, without waiting, and says how much.
+  virtual std::size_t shed(std::size_t bytes) = 0;
+  /// Waits for the work behind freed blocks, as the last try before failing, and says whether
+  /// there was any.
+  virtual bool synchronize() { return false; }
+  [[nodiscard]] virtual std::vector<tag_usage> tags() const { return {}; }
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vramkit/version.hpp>
+
+#include <cstddef>
+#include <string>
+
+VRAMKIT_NAMESPACE_BEGIN
+
+/// What the blocks that carry one tag asked for, in one pool.
+struct tag_usage {
+  std::string name;
+  std::size_t in_use_bytes = 0;
+  std::size_t peak_bytes = 0;
+};
+
+VRAMKIT_NAMESPACE_END
