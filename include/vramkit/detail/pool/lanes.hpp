@@ -94,7 +94,7 @@ class lane_table {
 
   /// Streams end without telling us, so now and then the finished lanes are retired.
   [[nodiscard]] bool sweep_is_due() const noexcept {
-    return opened_since_sweep_ >= std::max<std::size_t>(64, active_.size() / 2);
+    return opened_since_sweep_ >= std::max<std::size_t>(64, active_.size() / 8);
   }
 
   void retire_finished() noexcept {

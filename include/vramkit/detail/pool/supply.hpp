@@ -125,7 +125,7 @@ class supply {
       // Twice at most: if no window is to be had, the second round adds a run that needs none.
       while (grown.space == nullptr) {
         add_pages(own, usable, wanted, std::exchange(stitchable_bytes, 0));
-        grown.space = take_single_hole(own, wanted);
+        grown = {take_single_hole(own, wanted)};
         if (grown.space == nullptr) {
           grown = reuse(usable, usable.runs(), wanted, effort::grow, stitchable_bytes);
         }

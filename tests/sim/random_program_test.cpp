@@ -1,0 +1,251 @@
+// Seeded random programs. The simulated driver aborts on any reuse without order, and stamps in
+// the blocks show if two live ones ever share memory.
+
+#include <support/plain_stream.hpp>
+#include <vramkit/detail/placement/validate.hpp>
+#include <vramkit/vramkit.hpp>
+#include <vramkit_sim/sim.hpp>
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <mutex>
+#include <optional>
+#include <random>
+#include <thread>
+#include <vector>
+
+namespace {
+
+using namespace vramkit::literals;
+using vramkit_test::must;
+namespace sim = vramkit_sim;
+
+struct block {
+  const vramkit::pool* pool = nullptr;
+  char* data = nullptr;
+  std::size_t bytes = 0;
+  std::uint32_t stamp = 0;
+  vramkit::detail::unique_event last_use;  // set while it is between streams
+};
+
+struct shared_state {
+  std::vector<vramkit::pool> pools;
+  std::atomic<std::uint32_t> last_stamp{0};
+  std::mutex mutex;
+  std::vector<block> in_transit;
+};
+
+/// One stream of any kind, with the blocks that were last used on it.
+struct track {
+  vramkit_test::plain_stream plain{nullptr, nullptr};
+  std::optional<vramkit::stream> owning;
+  CUstream handle = CU_STREAM_LEGACY;
+  std::vector<block> blocks;
+
+  [[nodiscard]] vramkit::stream_ref ref() const {
+    return owning ? static_cast<vramkit::stream_ref>(*owning) : vramkit::stream_ref{handle};
+  }
+};
+
+class worker {
+ public:
+  worker(shared_state& shared, std::uint64_t seed) : shared_{&shared}, random_{seed} {}
+
+  void run(std::size_t steps) {
+    vramkit_test::use_device();
+    for (track& next : tracks_) {
+      replace_stream(next);
+    }
+    for (std::size_t i = 0; i < steps && !testing::Test::HasFailure(); ++i) {
+      // Streams take turns of very different lengths, so that some run hot.
+      current_ = below(i % 4096 < 2048 ? 3 : 300) == 0 ? below(tracks_.size()) : current_;
+      step(tracks_.at(current_));
+    }
+    for (track& next : tracks_) {
+      while (!next.blocks.empty() || receive(next)) {
+        free(next);
+      }
+    }
+  }
+
+ private:
+  std::size_t below(std::size_t bound) { return random_() % bound; }
+  const vramkit::pool& any_pool() { return shared_->pools[below(shared_->pools.size())]; }
+
+  void step(track& on) {
+    const std::size_t action = below(1000);
+    if (action < 440 && on.blocks.size() < 24) {
+      allocate(on);
+    } else if (action < 900) {
+      free(on);
+    } else if (action < 940) {
+      send(on);
+    } else if (action < 985) {
+      receive(on);
+    } else if (action < 990) {
+      use_buffers(on);
+    } else if (action < 993) {
+      replace_stream(on);
+    } else if (action < 997) {
+      any_pool().trim();
+    } else if (action < 999) {
+      sim::finish(on.handle);
+    } else if (below(4) == 0) {
+      any_pool().synchronize_and_trim();
+    }
+  }
+
+  void allocate(track& on) {
+    const std::size_t bytes = 4 * (1 + below(std::size_t{1} << (below(2) == 0 ? 24 : below(19))));
+    const std::size_t alignment = below(8) == 0 ? std::size_t{1} << below(22) : 256;
+    block made{&any_pool(), nullptr, bytes, ++shared_->last_stamp, {}};
+    try {
+      made.data = static_cast<char*>(made.pool->allocate(on.ref(), bytes, alignment));
+    } catch (const vramkit::out_of_memory& refused) {
+      ASSERT_TRUE(refused.shortage().limit_bytes) << refused.what();
+      return;
+    }
+    ASSERT_EQ(reinterpret_cast<std::uintptr_t>(made.data) % alignment, 0U);
+    must(VRAMKIT_DRIVER(cuMemsetD32Async)(reinterpret_cast<CUdeviceptr>(made.data), made.stamp,
+                                          bytes / 4, on.handle));
+    on.blocks.push_back(std::move(made));
+  }
+
+  block take_any(track& from) {
+    std::swap(from.blocks[below(from.blocks.size())], from.blocks.back());
+    block taken = std::move(from.blocks.back());
+    from.blocks.pop_back();
+    return taken;
+  }
+
+  void free(track& on) {
+    if (on.blocks.empty()) {
+      return;
+    }
+    const block freed = take_any(on);
+    for (const std::size_t offset : {std::size_t{0}, 4 * below(freed.bytes / 4), freed.bytes - 4}) {
+      std::uint32_t word = 0;  // the simulation copies at once, and orders nothing by it
+      must(VRAMKIT_DRIVER(cuMemcpyAsync)(reinterpret_cast<CUdeviceptr>(&word),
+                                         reinterpret_cast<CUdeviceptr>(freed.data + offset), 4,
+                                         on.handle));
+      EXPECT_EQ(word, freed.stamp);
+    }
+    sim::read(on.handle, freed.data, freed.bytes);
+    freed.pool->deallocate(on.ref(), freed.data, freed.bytes);
+  }
+
+  void send(track& from) {
+    if (from.blocks.empty()) {
+      return;
+    }
+    block sent = take_any(from);
+    sent.last_use = vramkit::detail::create_event();
+    must(VRAMKIT_DRIVER(cuEventRecord)(sent.last_use.get(), from.handle));
+    const std::lock_guard lock{shared_->mutex};
+    shared_->in_transit.push_back(std::move(sent));
+  }
+
+  bool receive(track& on) {
+    const std::lock_guard lock{shared_->mutex};
+    if (shared_->in_transit.empty()) {
+      return false;
+    }
+    on.blocks.push_back(std::move(shared_->in_transit.back()));
+    shared_->in_transit.pop_back();
+    must(VRAMKIT_DRIVER(cuStreamWaitEvent)(on.handle, on.blocks.back().last_use.get(), 0));
+    return true;
+  }
+
+  void use_buffers(const track& on) {
+    const track& other = tracks_.at(below(tracks_.size()));
+    auto buffer =
+        vramkit::device_buffer<int>::filled(1 + below(1_MiB), 7, on.ref(), shared_->pools.front());
+    auto copy = buffer.clone(other.ref());
+    buffer.resize(1 + below(1_MiB));
+    copy.set_stream(on.ref());
+    vramkit::fill_async(copy, 8);
+  }
+
+  /// The old stream ends with its work still pending.
+  void replace_stream(track& on) {
+    while (!on.blocks.empty()) {
+      below(8) == 0 ? send(on) : free(on);
+    }
+    on = {};
+    if (const std::size_t kind = below(8); kind < 4) {
+      on.plain =
+          vramkit_test::make_plain_stream(kind == 0 ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING);
+      on.handle = on.plain.get();
+    } else if (kind < 6) {
+      on.handle = on.owning.emplace();
+    } else if (kind == 6) {
+      on.handle = CU_STREAM_PER_THREAD;
+    }
+  }
+
+  shared_state* shared_;
+  std::mt19937_64 random_;
+  std::array<track, 3> tracks_;
+  std::size_t current_ = 0;
+};
+
+std::vector<vramkit::pool> make_pools(std::uint64_t seed) {
+  vramkit::pool_options tight;
+  tight.limit = 384_MiB;
+  tight.kept_bytes = seed % 2 == 0 ? 64_MiB : 0;
+  tight.backend =
+      seed % 4 < 3 ? vramkit::pool_backend::virtual_memory : vramkit::pool_backend::segments;
+  return {vramkit::pool::create(), vramkit::pool::create(tight)};
+}
+
+void expect_empty_and_sound(const vramkit::pool& pool) {
+  const vramkit::pool_stats stats = pool.stats();
+  EXPECT_EQ(stats.in_use_bytes + stats.live_blocks + stats.rejected_frees, 0U);
+  EXPECT_LE(stats.peak_held_bytes, stats.limit_bytes.value_or(SIZE_MAX));
+  vramkit::detail::pool_access::state(pool)->core().arenas.for_each([](auto& arena) {
+    const vramkit::detail::arena_lock locked{arena};
+    validate(arena.space().extents());
+  });
+}
+
+/// VRAMKIT_RANDOM_STEPS makes each thread's program longer.
+std::size_t steps_per_thread() {
+  const char* steps = std::getenv("VRAMKIT_RANDOM_STEPS");  // NOLINT(concurrency-mt-unsafe)
+  return steps != nullptr ? std::stoul(steps) : 8000;
+}
+
+class RandomProgram : public testing::TestWithParam<std::uint64_t> {};
+
+TEST_P(RandomProgram, NeverReusesMemoryOutOfOrderAndLeaksNothing) {
+  const std::uint64_t seed = GetParam();
+  sim::set_progress(seed % 3 == 0 ? sim::progress::manual : sim::progress::random_lag, seed);
+  {
+    shared_state shared;
+    shared.pools = make_pools(seed);
+    // A thread that is alone replays exactly. The second wave meets what ended threads left.
+    for (std::uint64_t wave = 0; wave < 2; ++wave) {
+      std::vector<std::thread> threads;
+      for (std::uint64_t i = 0; i < (seed < 4 ? 1 : 4); ++i) {
+        threads.emplace_back([&shared, own_seed = (seed * 100) + (wave * 10) + i] {
+          worker{shared, own_seed}.run(steps_per_thread());
+        });
+      }
+      for (std::thread& thread : threads) {
+        thread.join();
+      }
+    }
+    for (const vramkit::pool& pool : shared.pools) {
+      expect_empty_and_sound(pool);
+    }
+  }
+  const sim::live_counts left = sim::live();
+  EXPECT_EQ(left.handles + left.segments + left.mappings + left.reserved_address_bytes, 0U);
+  EXPECT_EQ(left.events + left.streams, 0U);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomProgram, testing::Range<std::uint64_t>(0, 12));
+
+}  // namespace
