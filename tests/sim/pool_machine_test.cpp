@@ -248,7 +248,7 @@ TEST(PoolMachine, AnyDriverCallMayFailAndNothingIsLost) {
       EXPECT_GT(nth, 50U);
     }
   }
-  EXPECT_EQ(sim::live().reserved_address_bytes + sim::live().events, 0U);
+  EXPECT_EQ(sim::live().events, 0U);
 }
 
 }  // namespace

@@ -56,7 +56,6 @@
   X(event_record, cuEventRecord)                              \
   X(event_query, cuEventQuery)                                \
   X(copy_async, cuMemcpyAsync)                                \
-  X(copy_2d_async, cuMemcpy2DAsync_v2)                        \
   X(fill_8_async, cuMemsetD8Async)                            \
   X(fill_16_async, cuMemsetD16Async)                          \
   X(fill_32_async, cuMemsetD32Async)                          \
@@ -73,6 +72,8 @@ struct cuda_api {
 #define VRAMKIT_DECLARE(member, symbol) decltype(&::symbol) member;
   VRAMKIT_CUDA_FUNCTIONS(VRAMKIT_DECLARE)
 #undef VRAMKIT_DECLARE
+  // With per-thread streams, cuda.h declares nothing under this one's symbol.
+  decltype(&::cuMemcpy2DAsync) copy_2d_async;
 };
 
 inline std::string describe_result(const cuda_api& api, CUresult result) {
@@ -104,6 +105,7 @@ inline cuda_api load_cuda() {
 #define VRAMKIT_LOAD(member, symbol) \
   api.member = reinterpret_cast<decltype(api.member)>(find_cuda_symbol(library, #symbol));
   VRAMKIT_CUDA_FUNCTIONS(VRAMKIT_LOAD)
+  VRAMKIT_LOAD(copy_2d_async, cuMemcpy2DAsync_v2)
 #undef VRAMKIT_LOAD
   const CUresult result = api.init(0);
   if (result == CUDA_ERROR_NO_DEVICE) {
