@@ -1,12 +1,14 @@
 #pragma once
 
 #include <vramkit/detail/ledger/ledgers.hpp>
+#include <vramkit/detail/ledger/report_json.hpp>
 #include <vramkit/detail/ledger/report_reader.hpp>
 #include <vramkit/detail/ledger/report_table.hpp>
 #include <vramkit/types/memory_report.hpp>
 
+#include <iosfwd>
 #include <optional>
-#include <ostream>
+#include <string>
 
 VRAMKIT_NAMESPACE_BEGIN
 
@@ -16,8 +18,15 @@ VRAMKIT_NAMESPACE_BEGIN
   return detail::read_report(detail::ledger_of(device));
 }
 
-/// Prints a table in MiB.
-inline std::ostream& operator<<(std::ostream& out, const memory_report& lines) {
+/// One line of JSON, whose members are named as the report's are.
+[[nodiscard]] inline std::string to_json(const memory_report& lines) {
+  return detail::report_json(lines);
+}
+
+/// Prints a table in MiB. A template, so that only those who print pay for `<ostream>`.
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
+                                             const memory_report& lines) {
   return out << detail::format_report(lines);
 }
 

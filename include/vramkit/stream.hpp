@@ -2,6 +2,7 @@
 
 #include <vramkit/detail/driver/owned_stream.hpp>
 #include <vramkit/detail/ledger/ledgers.hpp>
+#include <vramkit/detail/ledger/room_claim.hpp>
 #include <vramkit/types/stream_ref.hpp>
 
 #include <cstddef>
@@ -13,10 +14,14 @@ VRAMKIT_NAMESPACE_BEGIN
 /// An owning, non-blocking stream. Copies share it, and its buffers keep it alive.
 class stream {
  public:
+  /// Throws `out_of_memory` if the process's limit leaves no room for it.
   explicit stream(std::optional<int> device = {}) {
     detail::device_ledger& ledger = detail::ledger_of(device);
     const detail::context_scope scope{ledger.context()};
     const detail::measurement watch{ledger.books()};
+    const detail::room_claim claim{
+        ledger,
+        {"a stream", "Create streams before allocating, or raise the limit", 0, most_cost_bytes}};
     state_ = std::make_shared<detail::owned_stream>();
     // Any other change is some other thread's allocation or free.
     constexpr std::ptrdiff_t more_than_any_stream = 32_MiB;
@@ -40,6 +45,9 @@ class stream {
   }
 
  private:
+  /// The driver takes memory for several streams at a time.
+  static constexpr std::size_t most_cost_bytes = 8_MiB;
+
   std::shared_ptr<detail::owned_stream> state_;
 };
 

@@ -7,9 +7,12 @@
 #include <vramkit/device_buffer.hpp>
 #include <vramkit/device_heap.hpp>
 #include <vramkit/device_span.hpp>
+#include <vramkit/devices.hpp>
 #include <vramkit/fill.hpp>
 #include <vramkit/host_span.hpp>
+#include <vramkit/measure.hpp>
 #include <vramkit/pool.hpp>
+#include <vramkit/process_limit.hpp>
 #include <vramkit/report.hpp>
 #include <vramkit/stream.hpp>
 #include <vramkit/types/error.hpp>

@@ -1,5 +1,7 @@
 #include <vramkit/device_heap.hpp>
+#include <vramkit/devices.hpp>
 #include <vramkit/pool.hpp>
+#include <vramkit/process_limit.hpp>
 #include <vramkit/report.hpp>
 #include <vramkit/stream.hpp>
 #include <vramkit_sim/sim.hpp>
@@ -31,7 +33,10 @@ namespace {
 namespace sim = vramkit_sim;
 namespace detail = vramkit::detail;
 using namespace vramkit::literals;
+using testing::_;
 using testing::Contains;
+using testing::ElementsAre;
+using testing::FieldsAre;
 using testing::HasSubstr;
 
 void list_our_row_as(sim::own_row row) {
@@ -57,12 +62,16 @@ void expect_no_row(const vramkit::memory_report& report, const char* reason) {
 }
 
 void expect_limit_to_hold() {
-  vramkit::pool_options options;
-  options.limit = 64_MiB;
-  auto pool = vramkit::pool::create(options);
+  vramkit::set_process_limit(1_GiB);
+  auto pool = vramkit::pool::create();
   const vramkit::stream stream;
   void* block = pool.allocate(stream, 32_MiB);
-  EXPECT_THROW((void)pool.allocate(stream, 48_MiB), vramkit::out_of_memory);
+  try {
+    static_cast<void>(pool.allocate(stream, 768_MiB));  // too much beside the thread stacks
+    ADD_FAILURE() << "the limit did not hold";
+  } catch (const vramkit::out_of_memory& failure) {
+    EXPECT_EQ(failure.shortage().bound, vramkit::memory_bound::process_limit);
+  }
   pool.deallocate(stream, block, 32_MiB);
 }
 
@@ -139,16 +148,23 @@ TEST(OwnRow, AFigureBelowWhatThePoolsHoldIsRejected) {
 }
 
 TEST(OwnRow, TheNotAvailableSentinelIsNeverANumber) {
+  sim::machine_config machine;
+  machine.devices[0].grants_any_size = true;
+  sim::configure(machine);
   list_our_row_as(sim::own_row::not_available);
   expect_limit_to_hold();
   EXPECT_FALSE(vramkit::reserve_device_heap(64_MiB).charged_bytes);
   expect_no_row(vramkit::report(), "not available");
   EXPECT_EQ(vramkit::report().heap_bytes, 64_MiB);
+  EXPECT_THAT(vramkit::report().notes, Contains(HasSubstr("own count, now 328.0 MiB")));
+  EXPECT_THAT(vramkit::devices().at(0).processes, ElementsAre(FieldsAre(_, std::nullopt)));
 }
 
 TEST(OwnRow, UnderMpsIsTheClientsRow) {
   list_our_row_as(sim::own_row::mps);
   expect_our_row(report_with_context());
+  EXPECT_THAT(vramkit::devices().at(0).processes,
+              ElementsAre(_, FieldsAre(static_cast<unsigned>(getpid()), sim::process_bytes())));
 }
 
 TEST(OwnRow, UnderMpsIsNeverTheServersRow) {
@@ -201,7 +217,13 @@ TEST(Nvml, AMissingLibraryIsNoError) {
   expect_limit_to_hold();
   const vramkit::memory_report report = vramkit::report();
   expect_no_row(report, "cannot be loaded");
-  EXPECT_EQ(report.notes.size(), 1U);
+  EXPECT_THAT(report.notes, ElementsAre(_, HasSubstr("own count, now 264.0 MiB")));
+  EXPECT_THAT(detail::ledger_of(0).neighbours(), testing::IsEmpty());
+  const vramkit::device_info info = vramkit::devices().at(0);
+  EXPECT_EQ(info.memory.total_bytes, 80_GiB);
+  EXPECT_FALSE(info.memory.free_bytes || info.utilization_percent);
+  EXPECT_THAT(info.notes, ElementsAre(HasSubstr("cannot be loaded")));
+  EXPECT_EQ(vramkit::emptiest_device(), 0);
   EXPECT_EQ(report.stack_bytes, 264_MiB);
   EXPECT_EQ(report.card.source, vramkit::card_source::cuda);
   EXPECT_EQ(report.card.free_bytes, sim::free_bytes());
@@ -233,6 +255,58 @@ TEST(Nvml, WhicheverCallFailsTheRowIsOursOrAbsent) {
   EXPECT_GT(nth, detail::row_followers::moves_for_proof);
 }
 
+TEST(Nvml, IfItFailsLaterTheLimitStillCoversWhatWasSeen) {
+  vramkit::set_process_limit(2_GiB);
+  const auto pool = vramkit::pool::create();
+  sim::change_process_bytes(1_GiB);
+  static_cast<void>(pool.allocate(nullptr, 2_MiB));
+  sim::fail_any_nvml_call(1, 999, sim::forever);
+  EXPECT_THROW(
+      for (;;) { static_cast<void>(pool.allocate(nullptr, 8_MiB)); }, vramkit::out_of_memory);
+  EXPECT_LE(sim::peak_process_bytes(), 2_GiB);
+  EXPECT_GT(sim::process_bytes(), 2_GiB - 64_MiB);
+}
+
+TEST(Nvml, NeighboursAreTheOthersLargestFirst) {
+  list_our_row_as(sim::own_row::foreign_pid);
+  sim::set_neighbour(4'000'001, 100_MiB);
+  sim::set_neighbour(4'000'002, 2_GiB);
+  const vramkit::stream stream;
+  EXPECT_THAT(detail::ledger_of(0).neighbours(),
+              ElementsAre(FieldsAre(4'000'002U, 2_GiB),
+                          FieldsAre(static_cast<unsigned>(getpid()), 1234_MiB),
+                          FieldsAre(4'000'001U, 100_MiB)));
+}
+
+TEST(Devices, AreDescribedAndRankedWithoutAContext) {
+  sim::machine_config machine;
+  machine.devices.resize(3);
+  machine.devices[1].total_bytes = 40_GiB;
+  machine.devices[2].integrated = true;  // whose free memory is unknown
+  sim::configure(machine);
+  sim::nvml_config config;
+  config.reversed_order = true;
+  config.gpu_utilization = 37;
+  sim::configure_nvml(config);
+  EXPECT_EQ(vramkit::emptiest_device(), 0);
+  sim::set_neighbour(4'000'001, 1_GiB);
+  sim::set_neighbour(4'000'002, 50_GiB);
+  EXPECT_EQ(vramkit::emptiest_device(), 1);
+
+  const auto all = vramkit::devices();
+  ASSERT_EQ(all.size(), 3U);
+  EXPECT_THAT(
+      all[0],
+      FieldsAre(0, "Simulated GPU 80GB", testing::MatchesRegex("GPU-[-0-9a-f]{36}"),
+                testing::MatchesRegex("00000000:[0-9A-F]{2}:00.0"), 9, 0, 132, 132 * 2048,
+                FieldsAre(vramkit::card_source::nvml, 80_GiB + 615_MiB, 615_MiB,
+                          80_GiB - sim::free_bytes(), sim::free_bytes()),
+                37U, ElementsAre(FieldsAre(4'000'002U, 50_GiB), FieldsAre(4'000'001U, 1_GiB)),
+                testing::IsEmpty()));
+  EXPECT_NE(all[0].uuid, all[1].uuid);
+  EXPECT_EQ(sim::calls("cuDevicePrimaryCtxRetain"), 0U);
+}
+
 TEST(Card, TheOlderQueryIsLabelledAsIncludingReservedMemory) {
   const vramkit::card_memory v2 = report_with_context().card;
   EXPECT_EQ(v2.source, vramkit::card_source::nvml);
@@ -246,6 +320,7 @@ TEST(Card, TheOlderQueryIsLabelledAsIncludingReservedMemory) {
   EXPECT_EQ(report.card.source, vramkit::card_source::nvml_v1);
   EXPECT_EQ(report.card.used_bytes, v2.used_bytes.value() + 615_MiB);
   EXPECT_FALSE(report.card.reserved_bytes);
+  EXPECT_EQ(vramkit::devices().at(0).memory.source, vramkit::card_source::nvml_v1);
   EXPECT_THAT(testing::PrintToString(report), HasSubstr("including reserved memory"));
 }
 
@@ -256,6 +331,10 @@ TEST(Card, AMigSliceIsOpenedByItsOwnUuid) {
   const vramkit::memory_report report = report_with_context();
   expect_our_row(report);
   EXPECT_EQ(report.card.source, vramkit::card_source::nvml);
+  const vramkit::device_info info = vramkit::devices().at(0);
+  EXPECT_THAT(info.uuid, testing::StartsWith("MIG-"));
+  EXPECT_FALSE(info.utilization_percent);
+  EXPECT_THAT(info.notes, ElementsAre(HasSubstr("how busy")));
 }
 
 TEST(Card, IsMatchedByUuidWhenNvmlCountsTheOtherWay) {
@@ -273,6 +352,10 @@ TEST(Card, IsMatchedByUuidWhenNvmlCountsTheOtherWay) {
     expect_our_row(report, device);
     EXPECT_EQ(report.card.total_bytes, (device == 0 ? 80_GiB : 16_GiB) + 615_MiB);
     EXPECT_EQ(report.heap_bytes, device == 0 ? 0 : 64_MiB);
+    EXPECT_EQ(vramkit::set_process_limit(vramkit::fraction_of_total{0.5}, device),
+              report.card.total_bytes / 2);
+    EXPECT_EQ(vramkit::devices().at(static_cast<std::size_t>(device)).memory.total_bytes,
+              report.card.total_bytes);
   }
 }
 

@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <stdexcept>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -162,14 +163,17 @@ TEST(Report, StillShowsThePoolsAfterAKernelFault) {
   EXPECT_EQ(report.pools[0].stats.held_bytes, 64_MiB);
 }
 
-TEST(Report, PrintsAnAlignedTableThatAddsUp) {
+vramkit::memory_report sample_report() {
   vramkit::memory_report report;
   report.device_name = "Card";
   vramkit::pool_stats stats;
   stats.in_use_bytes = 7000;
   stats.rounding_bytes = 168;
   stats.idle_bytes = 2_MiB - 7168;
-  report.pools = {{"two\nlines", stats}};
+  stats.held_bytes = 2_MiB;
+  stats.peak_held_bytes = 4_MiB;
+  stats.live_blocks = 1;
+  report.pools = {{"two\nlines", stats, {{"weights", 7000, 3_MiB}}}};
   report.heap_bytes = 512_MiB;
   report.stack_bytes = 264_MiB;
   report.async_pool_bytes = 0;
@@ -178,8 +182,13 @@ TEST(Report, PrintsAnAlignedTableThatAddsUp) {
   report.unattributed_bytes = -std::ptrdiff_t{512_KiB};
   report.process_bytes = 1172_MiB - 512_KiB;
   report.card = {vramkit::card_source::nvml, 8_GiB, 192_MiB, 2000_MiB, 6000_MiB};
+  report.limit_bytes = 2_GiB;
   report.notes = {"a reason"};
-  EXPECT_EQ(testing::PrintToString(report), R"(       MiB  device 0, Card
+  return report;
+}
+
+TEST(Report, PrintsAnAlignedTableThatAddsUp) {
+  EXPECT_EQ(testing::PrintToString(sample_report()), R"(       MiB  device 0, Card
       0.01  counted   pool "two lines": in use
       0.00  counted   pool "two lines": rounding
       1.99  counted   pool "two lines": idle
@@ -192,9 +201,55 @@ TEST(Report, PrintsAnAlignedTableThatAddsUp) {
      -0.50  the rest  unattributed
 ----------
    1171.50  this process in nvidia-smi
+   2048.00  its limit
 whole card: 8192 MiB, 2000 used, 192 reserved, 6000 free
+pool "two lines" held at most 4.0 MiB
+  tag "weights": 6.8 KiB in use, at most 3.0 MiB
 n/a: a reason
 )");
+}
+
+// Programs read this: a member may be added, but none changed or removed without a new version.
+TEST(Report, KeepsVersionOneOfItsJson) {
+  EXPECT_EQ(vramkit::to_json(sample_report()),
+            R"({"format_version":1,"device":0,"device_name":"Card","pools":[)"
+            R"({"name":"two\u000alines","in_use_bytes":7000,"rounding_bytes":168,)"
+            R"("idle_bytes":2089984,"held_bytes":2097152,"peak_held_bytes":4194304,)"
+            R"("live_blocks":1,"rejected_frees":0,"limit_bytes":null,)"
+            R"("tags":[{"name":"weights","in_use_bytes":7000,"peak_bytes":3145728}]}],)"
+            R"("heap_bytes":536870912,"stack_bytes":276824064,"async_pool_bytes":0,)"
+            R"("graph_bytes":null,"context_bytes":266338304,"preexisting_bytes":null,)"
+            R"("measured":[{"name":"support","bytes":146800640}],"unattributed_bytes":-524288,)"
+            R"("process_bytes":1228406784,"limit_bytes":2147483648,)"
+            R"("card":{"source":"nvml","total_bytes":8589934592,"reserved_bytes":201326592,)"
+            R"("used_bytes":2097152000,"free_bytes":6291456000},"notes":["a reason"]})");
+}
+
+TEST(Report, ItsJsonIsValidWhateverBytesANameHas) {
+  using detail::json_string;
+  EXPECT_EQ(json_string({"\"\\\0\x1f</", 6}), R"("\"\\\u0000\u001f</")");
+  const std::string edges = "\u0080\u07ff\u0800\ud7ff\ue000\uffff\U00010000\U0010ffff";
+  EXPECT_EQ(json_string(edges), '"' + edges + '"');
+  EXPECT_EQ(json_string("caf\xe9\""), R"("caf\ufffd\"")");
+  // Stray, cut short, overlong, a surrogate, and past the last code point.
+  for (const std::string bad : {"\x80", "\xff", "\xe2\x82", "\xc1\xbf", "\xe0\x9f\xbf",
+                                "\xf0\x8f\xbf\xbf", "\xed\xa0\x80", "\xf4\x90\x80\x80"}) {
+    EXPECT_THAT(json_string(bad),
+                testing::MatchesRegex(R"("(\\ufffd){)" + std::to_string(bad.size()) + "}\""));
+  }
+}
+
+TEST(Headroom, LetsAKernelLoadOnAFullCardAndTheReportShowsIt) {
+  enter_own_context();
+  leave_free(1_GiB);
+  const auto pool = vramkit::pool::create();
+  EXPECT_THROW(
+      for (;;) { static_cast<void>(pool.allocate(nullptr, 2_MiB)); }, vramkit::out_of_memory);
+  unattributed_watch watch;
+  const std::size_t before = sim::process_bytes();
+  detail::launch_heap_commit();
+  EXPECT_GT(sim::process_bytes(), before + 128_MiB);
+  watch.expect_move(static_cast<std::ptrdiff_t>(sim::process_bytes() - before), "a first launch");
 }
 
 TEST(Headroom, ShrinksOnASmallCard) {

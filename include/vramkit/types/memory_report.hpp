@@ -2,6 +2,7 @@
 
 #include <vramkit/types/card_memory.hpp>
 #include <vramkit/types/pool_stats.hpp>
+#include <vramkit/types/tag_usage.hpp>
 
 #include <cstddef>
 #include <optional>
@@ -13,6 +14,7 @@ VRAMKIT_NAMESPACE_BEGIN
 struct pool_line {
   std::string name;
   pool_stats stats;
+  std::vector<tag_usage> tags;
 };
 
 /// How much the process's row moved across one kind of action.
@@ -46,6 +48,8 @@ struct memory_report {
   std::optional<std::ptrdiff_t> unattributed_bytes;
   /// This process's row in nvidia-smi.
   std::optional<std::size_t> process_bytes;
+  /// The limit on that row, if there is one.
+  std::optional<std::size_t> limit_bytes;
 
   card_memory card;
   /// Why figures are absent.

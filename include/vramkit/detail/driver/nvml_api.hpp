@@ -34,6 +34,11 @@ struct nvml_memory_v2 {
   std::uint64_t used = 0;
 };
 
+struct nvml_utilization {
+  unsigned gpu = 0;
+  unsigned memory = 0;
+};
+
 /// A function that this driver's NVML may lack, in which case calling it fails like any other call.
 template <class... Arguments>
 class nvml_function {
@@ -64,7 +69,9 @@ struct nvml_api {
   nvml_function<const char*, nvml_handle*> handle_by_uuid;
   nvml_function<nvml_handle, nvml_memory_v1*> memory_v1;
   nvml_function<nvml_handle, nvml_memory_v2*> memory_v2;
+  nvml_function<nvml_handle, nvml_utilization*> utilization;
   nvml_list_function compute_processes;
+  nvml_list_function graphics_processes;
   nvml_list_function mps_processes;
 };
 
@@ -101,6 +108,9 @@ inline nvml_api load_nvml() {
   api.handle_by_uuid.load(library, {"nvmlDeviceGetHandleByUUID"});
   api.memory_v1.load(library, {"nvmlDeviceGetMemoryInfo"});
   api.memory_v2.load(library, {"nvmlDeviceGetMemoryInfo_v2"});
+  api.utilization.load(library, {"nvmlDeviceGetUtilizationRates"});
+  api.graphics_processes.load(library, {"nvmlDeviceGetGraphicsRunningProcesses_v3",
+                                        "nvmlDeviceGetGraphicsRunningProcesses_v2"});
   api.compute_processes.load(library, {"nvmlDeviceGetComputeRunningProcesses_v3",
                                        "nvmlDeviceGetComputeRunningProcesses_v2"});
   api.mps_processes.load(library, {"nvmlDeviceGetMPSComputeRunningProcesses_v3",

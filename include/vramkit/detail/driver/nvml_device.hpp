@@ -4,6 +4,7 @@
 #include <vramkit/detail/driver/nvml_processes.hpp>
 #include <vramkit/types/card_memory.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -26,35 +27,69 @@ inline std::string format_uuid(const CUuuid& uuid) {
   return text;
 }
 
-enum class process_list : std::uint8_t { compute, mps_clients };
+enum class process_list : std::uint8_t { compute, graphics, mps_clients };
 
 /// NVML's view of a CUDA device. Creates no context, and no failure of NVML's is an error.
 class nvml_device {
  public:
   /// The two libraries number devices differently, so only the UUID is trusted.
   explicit nvml_device(int device) : failure_{nvml().failure} {
-    if (!failure_.empty()) {
-      return;
-    }
     CUuuid uuid{};
     if (const CUresult result = cuda().device_uuid(&uuid, device); result != CUDA_SUCCESS) {
       failure_ = "the device's UUID cannot be read: " + describe_result(cuda(), result);
       return;
     }
     const std::string text = format_uuid(uuid);
-    const nvml_result result = nvml().handle_by_uuid(("GPU-" + text).c_str(), &handle_);
-    if (result != nvml_success &&
-        nvml().handle_by_uuid(("MIG-" + text).c_str(), &handle_) != nvml_success) {
+    uuid_ = "GPU-" + text;
+    if (!failure_.empty()) {
+      return;
+    }
+    const nvml_result result = nvml().handle_by_uuid(uuid_.c_str(), &handle_);
+    if (result == nvml_success) {
+      return;
+    }
+    if (nvml().handle_by_uuid(("MIG-" + text).c_str(), &handle_) == nvml_success) {
+      uuid_ = "MIG-" + text;
+    } else {
       failure_ = "NVML does not open device " + text + ": " + describe_nvml_result(result);
     }
   }
+
+  /// As nvidia-smi writes it.
+  [[nodiscard]] const std::string& uuid() const noexcept { return uuid_; }
 
   [[nodiscard]] figure<process_rows> processes(process_list list) const {
     if (!failure_.empty()) {
       return figure<process_rows>::absent(failure_);
     }
+    if (list == process_list::graphics) {
+      return list_processes(nvml().graphics_processes, handle_);
+    }
     return list_processes(
         list == process_list::compute ? nvml().compute_processes : nvml().mps_processes, handle_);
+  }
+
+  /// Adds those that `rows` lacks: a process that both computes and draws is in two lists.
+  void add_processes(process_list list, process_rows& rows) const {
+    for (const process_memory& row : processes(list).value.value_or(process_rows{})) {
+      const auto same = [&](const process_memory& known) { return known.pid == row.pid; };
+      if (std::none_of(rows.begin(), rows.end(), same)) {
+        rows.push_back(row);
+      }
+    }
+  }
+
+  /// In percent.
+  [[nodiscard]] figure<unsigned> utilization() const {
+    if (!failure_.empty()) {
+      return figure<unsigned>::absent(failure_);
+    }
+    nvml_utilization rates;
+    const nvml_result result = nvml().utilization(handle_, &rates);
+    return result == nvml_success
+               ? figure<unsigned>::of(rates.gpu)
+               : figure<unsigned>::absent("NVML does not tell how busy the device is: " +
+                                          describe_nvml_result(result));
   }
 
   [[nodiscard]] figure<card_memory> memory() const {
@@ -79,6 +114,7 @@ class nvml_device {
 
  private:
   std::string failure_;
+  std::string uuid_;
   nvml_handle handle_ = nullptr;
 };
 

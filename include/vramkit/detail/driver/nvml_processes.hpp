@@ -37,6 +37,15 @@ inline std::optional<std::size_t> bytes_of_pid(const process_rows& rows, unsigne
   return first->bytes;
 }
 
+inline process_rows largest_first(const process_rows& rows) {
+  process_rows sorted;
+  for (const process_memory& row : rows) {
+    const auto smaller = [&](const process_memory& other) { return other.bytes < row.bytes; };
+    sorted.insert(std::find_if(sorted.begin(), sorted.end(), smaller), row);
+  }
+  return sorted;
+}
+
 /// Every version of NVML's record has the id at offset 0 and the bytes at offset 8.
 inline process_rows plausible_rows(const unsigned char* records, unsigned count,
                                    std::size_t record_bytes) {

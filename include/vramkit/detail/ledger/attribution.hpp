@@ -6,6 +6,8 @@
 #include <vramkit/types/device_heap.hpp>
 #include <vramkit/types/memory_report.hpp>
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
@@ -41,17 +43,12 @@ inline std::optional<std::ptrdiff_t> unexplained_bytes(const memory_report& line
   return static_cast<std::ptrdiff_t>(*lines.process_bytes) - explained_bytes(lines, page_bytes);
 }
 
-/// What counts against the process's limit: the row, or else all that the library knows of.
-inline std::size_t limited_bytes(const memory_report& lines, std::size_t page_bytes) {
-  const auto known = std::max<std::ptrdiff_t>(explained_bytes(lines, page_bytes), 0);
-  return lines.process_bytes.value_or(std::max(static_cast<std::size_t>(known), page_bytes));
-}
-
 /// What is known about the process's row on one device, beyond the pools' pages. All but `row` need
 /// a current context on that device. Locks nest as: measurement, growth, the row's, the books'.
 class attribution {
  public:
-  attribution(int device, page_count& pages) : device_{device}, pages_{&pages}, row_{device} {}
+  attribution(int device, page_count& pages, const std::atomic<std::size_t>& limit)
+      : device_{device}, pages_{&pages}, limit_{&limit}, row_{device} {}
 
   own_row& row() noexcept { return row_; }
 
@@ -59,6 +56,10 @@ class attribution {
   /// created the context passes the processes as they were listed before.
   void look(const std::optional<process_rows>& before_creation = {}) {
     if (with_book([](const book& known) { return known.looked; })) {
+      return;
+    }
+    if (const auto likely = row_.hold_back_at(*limit_)) {
+      beside_pages_ = subtract_or_zero(*likely, pages_->bytes);
       return;
     }
     const relaxed_capture_scope relaxed;
@@ -109,10 +110,36 @@ class attribution {
                                         ", is no more than the library alone holds");
     }
     lines.process_bytes = row.value;
-    if (!row.value) {
+    if (row.value) {
+      beside_pages_ = subtract_or_zero(*row.value, pages_before);
+    } else {
       lines.notes.push_back(std::move(row.reason));
     }
     return lines;
+  }
+
+  /// What counts against the process's limit: the row, or else all that is known to be in it.
+  [[nodiscard]] std::size_t limited_bytes(const memory_report& lines) const {
+    const auto known = std::max(explained_bytes(lines, 0), std::ptrdiff_t{0});
+    return lines.process_bytes.value_or(
+        pages_->bytes + std::max(static_cast<std::size_t>(known), beside_pages_.load()));
+  }
+
+  /// Unexplained changes go to the line of the latest scope that is still open, whichever thread
+  /// makes them. A scope is known by its name's address.
+  void open_scope(const std::string& name) {
+    const std::lock_guard turn{measuring_};
+    settle_scopes();
+    open_scopes_.push_back(&name);
+  }
+  void close_scope(const std::string& name) {
+    const std::lock_guard turn{measuring_};
+    settle_scopes();
+    forget_scope(name);
+  }
+  void forget_scope(const std::string& name) noexcept {
+    const std::lock_guard turn{measuring_};
+    open_scopes_.erase(std::find(open_scopes_.begin(), open_scopes_.end(), &name));
   }
 
   /// The heap that the library reserved in the current context.
@@ -133,19 +160,46 @@ class attribution {
     std::optional<std::size_t> preexisting_bytes;
     std::optional<device_heap> heap;
     std::vector<measured_line> measured;
+    /// What was unexplained when a scope last opened or closed.
+    std::optional<std::ptrdiff_t> settled_bytes;
   };
 
-  /// Pools may return pages at any time, so a reading counts only if they did not.
+  /// Pools may return pages at any time, so a reading counts only if they did not. With growth
+  /// stopped they soon run out of pages to return.
   std::optional<std::ptrdiff_t> unexplained() {
+    constexpr useconds_t pause = 200;
     const std::lock_guard no_growth{pages_->growth};
-    for (int tries = 0; tries < 8; ++tries) {
+    for (int tries = 0; tries < 5000; ++tries, usleep(pause)) {
       const std::size_t pages = pages_->bytes;
       const auto rest = unexplained_bytes(read(), pages);
-      if (pages == pages_->bytes) {
+      if (!rest || (pages_->releases == 0 && pages == pages_->bytes)) {
         return rest;
       }
     }
     return std::nullopt;
+  }
+
+  /// Empty until the first look has booked what was there.
+  std::optional<std::ptrdiff_t> measurable() {
+    return with_book([](const book& known) { return known.looked; }) ? unexplained() : std::nullopt;
+  }
+
+  static void add_to_line(book& known, const std::string& name, std::ptrdiff_t bytes) {
+    auto& lines = known.measured;
+    const auto line = std::find_if(lines.begin(), lines.end(),
+                                   [&](const measured_line& each) { return each.name == name; });
+    (line == lines.end() ? lines.emplace_back(measured_line{name, 0}) : *line).bytes += bytes;
+  }
+
+  void settle_scopes() {
+    const auto now = measurable();
+    with_book([&](book& known) {
+      if (now && known.settled_bytes && !open_scopes_.empty()) {
+        add_to_line(known, *open_scopes_.back(), *now - *known.settled_bytes);
+      } else {
+        known.settled_bytes = now;
+      }
+    });
   }
 
   template <class Use>
@@ -158,8 +212,12 @@ class attribution {
 
   int device_;
   page_count* pages_;
+  const std::atomic<std::size_t>* limit_;
   own_row row_;
+  /// The row less the pages when it was last seen, for the times when NVML fails.
+  std::atomic<std::size_t> beside_pages_{0};
   std::recursive_mutex measuring_;
+  std::vector<const std::string*> open_scopes_;
   std::mutex books_mutex_;
   std::map<unsigned long long, book> books_;
 };
@@ -169,35 +227,23 @@ class attribution {
 class measurement {
  public:
   explicit measurement(attribution& books)
-      : books_{&books}, turn_{books.measuring_}, start_{unexplained()} {}
+      : books_{&books}, turn_{books.measuring_}, start_{books.measurable()} {}
 
   /// Empty if the row cannot be read.
   [[nodiscard]] std::optional<std::ptrdiff_t> change() const {
-    const auto now = start_ ? unexplained() : std::nullopt;
+    const auto now = start_ ? books_->measurable() : std::nullopt;
     return start_ && now ? std::optional{*now - *start_} : std::nullopt;
   }
 
   /// Adds to the report's line of that name.
   void book(const std::string& name, std::ptrdiff_t bytes) const {
-    if (bytes == 0) {
-      return;
+    if (bytes != 0) {
+      books_->with_book(
+          [&](attribution::book& known) { attribution::add_to_line(known, name, bytes); });
     }
-    books_->with_book([&](attribution::book& known) {
-      auto& lines = known.measured;
-      const auto line = std::find_if(lines.begin(), lines.end(),
-                                     [&](const measured_line& each) { return each.name == name; });
-      (line == lines.end() ? lines.emplace_back(measured_line{name, 0}) : *line).bytes += bytes;
-    });
   }
 
  private:
-  [[nodiscard]] std::optional<std::ptrdiff_t> unexplained() const {
-    if (!books_->with_book([](const attribution::book& known) { return known.looked; })) {
-      return std::nullopt;
-    }
-    return books_->unexplained();
-  }
-
   attribution* books_;
   std::lock_guard<std::recursive_mutex> turn_;
   std::optional<std::ptrdiff_t> start_;

@@ -2,6 +2,7 @@
 
 #include <vramkit/detail/bytes.hpp>
 #include <vramkit/detail/driver/context.hpp>
+#include <vramkit/detail/driver/device_survey.hpp>
 #include <vramkit/detail/ledger/account.hpp>
 #include <vramkit/detail/ledger/attribution.hpp>
 #include <vramkit/detail/ledger/borrowed_context.hpp>
@@ -9,7 +10,6 @@
 #include <vramkit/types/out_of_memory.hpp>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -34,21 +34,27 @@ class device_ledger {
   /// and `printf` on the largest cards, the default heap, and some code.
   static constexpr std::size_t headroom_bytes = 192_MiB;
 
+  /// What the pools leave of the process's limit, for a few streams and kernels' code.
+  static constexpr std::size_t limit_margin_bytes = 16_MiB;
+
   explicit device_ledger(int device)
       : device_{device},
         integrated_{device_attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0},
-        books_{device, pages_} {
-    check(cuda().device_total_bytes(&total_bytes_, device), "reading the device's size");
-    std::array<char, 256> name{};
-    check(cuda().device_name(name.data(), name.size() - 1, device), "reading the device's name");
-    name_ = name.data();
+        name_{read_device_name(device)},
+        total_bytes_{read_cuda_total(device)},
+        books_{device, pages_, limit_} {
+    const auto card = books_.row().card().memory().value;
+    card_bytes_ = card ? card->total_bytes : total_bytes_;
     set_process_limit({});
   }
 
   [[nodiscard]] int device() const noexcept { return device_; }
   [[nodiscard]] const std::string& device_name() const noexcept { return name_; }
-  /// What a `fraction_of_total` is a fraction of.
+  /// CUDA's total, which leaves out the reserved memory.
   [[nodiscard]] std::size_t total_bytes() const noexcept { return total_bytes_; }
+  /// nvidia-smi's total, or else CUDA's. The process's limit is checked against nvidia-smi, so its
+  /// `fraction_of_total` is a fraction of this.
+  [[nodiscard]] std::size_t card_bytes() const noexcept { return card_bytes_; }
 
   /// Left free so that kernels can still load. What they need goes with the number of
   /// multiprocessors, so a small card does with less.
@@ -96,23 +102,42 @@ class device_ledger {
 
   /// Never above `VRAMKIT_LIMIT`. Growth that is under way ends first.
   void set_process_limit(const memory_limit& limit) {
-    const std::size_t most = environment_settings().limit.bytes_of(total_bytes_).value_or(no_limit);
+    const std::size_t most = environment_settings().limit.bytes_of(card_bytes_).value_or(no_limit);
     const auto no_growth = lock_growth();
-    limit_ = std::min(limit.bytes_of(total_bytes_).value_or(no_limit), most);
+    limit_ = std::min(limit.bytes_of(card_bytes_).value_or(no_limit), most);
   }
 
   /// Needs a current context on this device.
   [[nodiscard]] room room_to_grow() {
-    // An integrated device's free memory leaves out the caches that the system would drop.
-    const std::size_t on_card = integrated_ ? subtract_or_zero(total_bytes_, pages_.bytes)
-                                            : subtract_or_zero(free_bytes(), headroom());
+    const std::size_t claimed = claimed_;  // first, since it may move into the row meanwhile
+    const std::size_t on_card = subtract_or_zero(room_on_card(), claimed);
     if (const auto limit = process_limit()) {
-      if (const std::size_t left = subtract_or_zero(*limit, row_bytes()); left <= on_card) {
+      const std::size_t left = subtract_or_zero(*limit, row_bytes() + claimed + limit_margin_bytes);
+      if (left <= on_card) {
         return {left, memory_bound::process_limit};
       }
     }
     return {on_card, memory_bound::device_memory};
   }
+
+  /// Keeps `bytes` and `overhead` from the pools until `drop_claim`, or else says how much is
+  /// missing. The card's headroom is there for the overhead. Needs a current context on this
+  /// device.
+  [[nodiscard]] room try_claim(std::size_t bytes, std::size_t overhead) {
+    const auto no_growth = lock_growth();
+    const std::size_t needed = claimed_ + bytes;
+    room missing{bytes == 0 ? 0 : subtract_or_zero(needed, room_on_card())};
+    if (const auto limit = process_limit()) {
+      const std::size_t over = subtract_or_zero(row_bytes() + needed + overhead, *limit);
+      missing = over > missing.bytes ? room{over, memory_bound::process_limit} : missing;
+    }
+    claimed_ += missing.bytes == 0 ? bytes + overhead : 0;
+    return missing;
+  }
+  void drop_claim(std::size_t bytes) noexcept { claimed_ -= bytes; }
+
+  /// What counts against the process's limit. Needs a current context on this device.
+  [[nodiscard]] std::size_t row_bytes() { return books_.limited_bytes(books_.read()); }
 
   /// By how much the row is over the process's limit. Needs a current context on this device, and
   /// makes no call if there is no limit.
@@ -159,14 +184,20 @@ class device_ledger {
  private:
   static constexpr std::size_t no_limit = SIZE_MAX;
 
-  std::size_t row_bytes() { return limited_bytes(books_.read(), pages_.bytes); }
+  /// An integrated device's free memory leaves out the caches that the system would drop.
+  [[nodiscard]] std::size_t room_on_card() const {
+    return integrated_ ? subtract_or_zero(total_bytes_, pages_.bytes)
+                       : subtract_or_zero(free_bytes(), headroom());
+  }
 
   int device_;
   bool integrated_;
   std::string name_;
-  std::size_t total_bytes_ = 0;
+  std::size_t total_bytes_;
+  std::size_t card_bytes_ = 0;
   page_count pages_;
   std::atomic<std::size_t> limit_{no_limit};
+  std::atomic<std::size_t> claimed_{0};
   attribution books_;
   std::mutex retaining_;
   CUcontext primary_ = nullptr;

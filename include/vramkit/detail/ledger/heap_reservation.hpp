@@ -1,7 +1,7 @@
 #pragma once
 
 #include <vramkit/detail/driver/owned_stream.hpp>
-#include <vramkit/detail/ledger/device_ledger.hpp>
+#include <vramkit/detail/ledger/room_claim.hpp>
 #include <vramkit/types/device_heap.hpp>
 
 #include <algorithm>
@@ -70,24 +70,11 @@ inline CUresult set_heap_limit(std::size_t bytes) {
   return cuda().context_set_limit(CU_LIMIT_MALLOC_HEAP_SIZE, bytes);
 }
 
-[[noreturn]] inline void throw_no_room_for_heap(const device_ledger& ledger, std::size_t bytes,
-                                                memory_bound bound) {
-  memory_shortage shortage;
-  shortage.bound = bound;
-  shortage.requested_bytes = bytes;
-  shortage.held_bytes = ledger.page_bytes();
-  shortage.device_free_bytes = device_ledger::free_bytes();
-  for (const auto& pool : ledger.accounts()) {
-    shortage.in_use_bytes += pool->stats().in_use_bytes;
-  }
-  throw out_of_memory{
-      shortage,
-      "out of memory: device " + std::to_string(ledger.device()) +
-          " has no room for an in-kernel heap of " + format_bytes(bytes) + ". It has " +
-          format_bytes(shortage.device_free_bytes) + " free, of which " +
-          format_bytes(ledger.headroom()) + " is left for loading kernels; the pools hold " +
-          format_bytes(shortage.held_bytes) + ", with " + format_bytes(shortage.in_use_bytes) +
-          " in use. Ask for a smaller heap, or reserve it before allocating"};
+/// What the driver adds to support `malloc` shows only afterwards, so the most is assumed.
+inline demand heap_demand(std::size_t bytes) {
+  return {"an in-kernel heap of " + format_bytes(bytes),
+          "Ask for a smaller heap, or reserve it before allocating", as_charged(bytes),
+          device_ledger::headroom_bytes};
 }
 
 /// The answer to a request that comes after the heap was taken.
@@ -102,16 +89,18 @@ inline device_heap already_taken(const device_heap& heap, std::size_t bytes) {
   return heap;
 }
 
-/// Takes the heap at the size that is set. Empty if the card has no room.
-inline std::optional<device_heap> commit_heap(attribution& books, const measurement& watch,
-                                              std::size_t granted) {
+/// Takes the heap at the size that is set.
+inline device_heap commit_heap(device_ledger& ledger, const measurement& watch,
+                               std::size_t granted) {
+  const room_claim claim{ledger, heap_demand(granted)};
+  attribution& books = ledger.books();
   try {
     launch_heap_commit();
   } catch (const error& failure) {
     watch.book("kept after a failed heap reservation", watch.change().value_or(0));
     if (failure.driver_code() == CUDA_ERROR_OUT_OF_MEMORY ||
         failure.driver_code() == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES) {
-      return std::nullopt;
+      refuse(ledger, heap_demand(granted), memory_bound::device_memory);
     }
     throw;
   }
@@ -126,8 +115,8 @@ inline std::optional<device_heap> commit_heap(attribution& books, const measurem
   return heap;
 }
 
-/// Empty if there is no room. Unless it succeeds, the driver's limit is as it was.
-inline std::optional<device_heap> try_reserve_heap(device_ledger& ledger, std::size_t bytes) {
+/// Unless it succeeds, the driver's limit is as it was.
+inline device_heap reserve_heap(device_ledger& ledger, std::size_t bytes) {
   const measurement watch{ledger.books()};  // also makes concurrent reservations take turns
   if (const auto heap = ledger.books().heap()) {
     return already_taken(*heap, bytes);
@@ -135,7 +124,7 @@ inline std::optional<device_heap> try_reserve_heap(device_ledger& ledger, std::s
   const std::size_t previous = heap_limit();
   const CUresult result = set_heap_limit(bytes);
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-    return std::nullopt;
+    refuse(ledger, heap_demand(bytes), memory_bound::device_memory);
   }
   if (result != CUDA_ERROR_INVALID_VALUE) {
     check(result, "setting the heap's size");
@@ -143,7 +132,6 @@ inline std::optional<device_heap> try_reserve_heap(device_ledger& ledger, std::s
     // No size at all can be set once a kernel has taken the heap.
     return already_taken({previous, std::nullopt}, bytes);
   }
-  std::optional<device_heap> heap;
   try {
     const std::size_t granted = heap_limit();
     if (granted < bytes) {
@@ -152,47 +140,11 @@ inline std::optional<device_heap> try_reserve_heap(device_ledger& ledger, std::s
                                                  format_bytes(bytes) +
                                                  " was asked, so none was reserved. Ask for less"};
     }
-    if (granted <= ledger.room_to_grow().bytes) {
-      heap = commit_heap(ledger.books(), watch, granted);
-    }
+    return commit_heap(ledger, watch, granted);
   } catch (...) {
     set_heap_limit(previous);
     throw;
   }
-  if (!heap) {
-    set_heap_limit(previous);
-  }
-  return heap;
-}
-
-/// Has the pools return `bytes` of idle pages, unless they have too few for it to help.
-inline bool shed_idle_pages(const device_ledger& ledger, std::size_t bytes) {
-  const auto pools = ledger.accounts();
-  std::size_t idle = 0;
-  for (const auto& pool : pools) {
-    idle += pool->stats().idle_bytes;
-  }
-  std::size_t shed = 0;
-  for (const auto& pool : pools) {
-    if (idle >= bytes && shed < bytes) {
-      shed += pool->shed(bytes - shed);
-    }
-  }
-  return shed != 0;
-}
-
-inline device_heap reserve_heap(device_ledger& ledger, std::size_t bytes) {
-  auto heap = try_reserve_heap(ledger, bytes);
-  if (!heap) {
-    const std::size_t needed = as_charged(bytes) + ledger.headroom();
-    if (shed_idle_pages(ledger, subtract_or_zero(needed, device_ledger::free_bytes()))) {
-      heap = try_reserve_heap(ledger, bytes);
-    }
-  }
-  if (!heap) {
-    throw_no_room_for_heap(ledger, bytes, ledger.room_to_grow().bound);
-  }
-  return *heap;
 }
 
 }  // namespace detail

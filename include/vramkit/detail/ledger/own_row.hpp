@@ -49,6 +49,24 @@ class own_row {
     return identity_.value;
   }
 
+  /// Puts the search off if its pages would take the row that is most likely ours past `limit`,
+  /// and returns that row. It is unproven, and so good only for refusing to grow.
+  std::optional<std::size_t> hold_back_at(std::size_t limit) {
+    const std::lock_guard lock{mutex_};
+    if (settled()) {
+      return std::nullopt;
+    }
+    const auto rows = card().processes(process_list::compute).value.value_or(process_rows{});
+    const auto likely =
+        rows.size() == 1 ? rows.front().bytes : bytes_of_pid(rows, static_cast<unsigned>(getpid()));
+    if (!likely || *likely > limit ||
+        limit - *likely >= probe_pages::most_pages * probe_pages::page_bytes) {
+      return std::nullopt;
+    }
+    identity_.reason = "the few pages that tell this process's row would take it past its limit";
+    return likely;
+  }
+
   figure<std::size_t> bytes() {
     using answer = figure<std::size_t>;
     const std::lock_guard lock{mutex_};
@@ -74,15 +92,13 @@ class own_row {
     if (!identity_.value) {
       return {};
     }
-    process_rows sorted;
-    const auto rows = card().processes(identity_.value->list).value.value_or(process_rows{});
-    for (const process_memory& row : rows) {
-      if (row.bytes && row.pid != identity_.value->pid) {
-        const auto smaller = [&](const process_memory& other) { return other.bytes < row.bytes; };
-        sorted.insert(std::find_if(sorted.begin(), sorted.end(), smaller), row);
-      }
-    }
-    return sorted;
+    process_rows rows = card().processes(identity_.value->list).value.value_or(process_rows{});
+    card().add_processes(process_list::graphics, rows);
+    const auto left_out = [&](const process_memory& row) {
+      return !row.bytes || row.pid == identity_.value->pid;
+    };
+    rows.erase(std::remove_if(rows.begin(), rows.end(), left_out), rows.end());
+    return largest_first(rows);
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <vramkit/detail/ledger/device_ledger.hpp>
 #include <vramkit/types/memory_report.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -15,7 +16,8 @@ namespace detail {
 inline std::size_t fill_pools(memory_report& report, const device_ledger& ledger) {
   std::size_t held = 0;
   for (const auto& pool : ledger.accounts()) {
-    held += report.pools.emplace_back(pool_line{pool->name(), pool->stats()}).stats.held_bytes;
+    held += report.pools.emplace_back(pool_line{pool->name(), pool->stats(), pool->tags()})
+                .stats.held_bytes;
   }
   return held;
 }
@@ -44,6 +46,11 @@ inline memory_report read_report(device_ledger& ledger) {
     if (const borrowed_context context{ledger.device()}; context.get() != nullptr) {
       const context_scope scope{context.get()};
       lines = read_lines(ledger);
+      if (!lines->process_bytes && ledger.process_limit()) {
+        lines->notes.push_back("without the row, the limit holds by vramkit's own count, now " +
+                               format_bytes(ledger.books().limited_bytes(*lines)) +
+                               ", which may leave out the context and other libraries' memory");
+      }
       if (!card.value) {
         cuda_free = device_ledger::free_bytes();
       }
@@ -60,9 +67,10 @@ inline memory_report read_report(device_ledger& ledger) {
   memory_report report = std::move(*lines);
   report.device = ledger.device();
   report.device_name = ledger.device_name();
+  report.limit_bytes = ledger.process_limit();
   report.card = card.value.value_or(
       card_memory{card_source::cuda, ledger.total_bytes(), std::nullopt, std::nullopt, cuda_free});
-  if (!card.value && (report.notes.empty() || report.notes.back() != card.reason)) {
+  if (!card.value && std::count(report.notes.begin(), report.notes.end(), card.reason) == 0) {
     report.notes.push_back(std::move(card.reason));
   }
   return report;

@@ -12,6 +12,13 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
+/// A name with control characters in it could break a line, or steer a terminal.
+inline std::string printable(std::string text) {
+  std::replace_if(
+      text.begin(), text.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
+  return text;
+}
+
 /// Figures come first, so that they line up whatever the names are.
 class report_table {
  public:
@@ -28,6 +35,11 @@ class report_table {
   void total(std::optional<std::size_t> bytes, const std::string& name) {
     text_ += std::string(figure_width, '-') + '\n';
     write(bytes ? format(hundredths(static_cast<std::ptrdiff_t>(*bytes))) : "n/a", name);
+  }
+
+  void limit(std::size_t bytes) {
+    write(format(hundredths(static_cast<std::ptrdiff_t>(std::min(bytes, max_request_bytes)))),
+          "its limit");
   }
 
   [[nodiscard]] const std::string& text() const noexcept { return text_; }
@@ -51,11 +63,9 @@ class report_table {
     return source + name;
   }
 
-  void write(const std::string& figure, std::string label) {
-    std::replace_if(
-        label.begin(), label.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
+  void write(const std::string& figure, const std::string& label) {
     text_.append(subtract_or_zero(figure_width, figure.size()), ' ');
-    text_ += figure + "  " + label + '\n';
+    text_ += figure + "  " + printable(label) + '\n';
   }
 
   std::string text_;
@@ -73,10 +83,26 @@ inline std::string describe_card(const card_memory& card) {
          part(card.reserved_bytes, "reserved") + part(card.free_bytes, "free") + '\n';
 }
 
-inline std::string format_report(const memory_report& report) {
+inline std::string label_of(const pool_line& pool) {
+  return pool.name.empty() ? "pool" : "pool \"" + printable(pool.name) + '"';
+}
+
+/// What is no term of the table's sum: the pool's peak, and its tags.
+inline std::string describe_use(const pool_line& pool) {
+  std::string text =
+      label_of(pool) + " held at most " + format_bytes(pool.stats.peak_held_bytes) + '\n';
+  for (const tag_usage& tag : pool.tags) {
+    text += "  tag \"" + printable(tag.name) + "\": " + format_bytes(tag.in_use_bytes) +
+            " in use, at most " + format_bytes(tag.peak_bytes) + '\n';
+  }
+  return text;
+}
+
+[[gnu::cold]] inline std::string format_report(const memory_report& report) {
   report_table table{"device " + std::to_string(report.device) + ", " + report.device_name};
-  for (const auto& [name, stats] : report.pools) {
-    const std::string pool = name.empty() ? "pool" : "pool \"" + name + '"';
+  for (const pool_line& line : report.pools) {
+    const std::string pool = label_of(line);
+    const pool_stats& stats = line.stats;
     table.add(std::optional{stats.in_use_bytes}, "counted", pool + ": in use");
     table.add(std::optional{stats.rounding_bytes}, "counted", pool + ": rounding");
     table.add(std::optional{stats.idle_bytes}, "counted", pool + ": idle");
@@ -96,8 +122,14 @@ inline std::string format_report(const memory_report& report) {
   }
   table.add(report.unattributed_bytes, "the rest", "unattributed");
   table.total(report.process_bytes, "this process in nvidia-smi");
+  if (report.limit_bytes) {
+    table.limit(*report.limit_bytes);
+  }
 
   std::string text = table.text() + describe_card(report.card);
+  for (const pool_line& pool : report.pools) {
+    text += pool.stats.peak_held_bytes == 0 ? "" : describe_use(pool);
+  }
   for (const std::string& note : report.notes) {
     text += "n/a: " + note + '\n';
   }

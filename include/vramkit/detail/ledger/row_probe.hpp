@@ -128,10 +128,10 @@ inline figure<row_identity> probe_for_row(const nvml_device& card, int device, p
   };
   row_followers in_compute{read(process_list::compute)};
   row_followers in_clients{clients.value_or(process_rows{})};
-  for (const unsigned char die : dice) {
+  for (std::size_t move = 0; move < dice.size(); ++move) {
     const std::size_t before = pages.count();
     const std::size_t now =
-        (before + 1 + (die % probe_pages::most_pages)) % (probe_pages::most_pages + 1);
+        (before + 1 + (dice[move] % probe_pages::most_pages)) % (probe_pages::most_pages + 1);
     if (pages.resize(now) != CUDA_SUCCESS) {
       return answer::absent("the card filled up while this process's row was being told");
     }
@@ -147,7 +147,9 @@ inline figure<row_identity> probe_for_row(const nvml_device& card, int device, p
         pid && (!may_be_client || *pid == static_cast<unsigned>(getpid()))) {
       return answer::of({process_list::compute, *pid});
     }
-    if (std::chrono::steady_clock::now() > deadline) {
+    // The driver stalls every call while other processes create their contexts, so the shortest
+    // proof is never cut off.
+    if (move + 1 >= row_followers::moves_for_proof && std::chrono::steady_clock::now() > deadline) {
       break;
     }
   }

@@ -1,4 +1,4 @@
-#include <vramkit/detail/parse_size.hpp>
+#include <vramkit/detail/settings.hpp>
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -8,6 +8,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 namespace {
 
@@ -66,6 +67,47 @@ TEST(ParseSize, SaysWhatIsWrong) {
   expect_refusal({"4X", "4GiBs", "4 G B", "1e9", "4G 2M"}, "unknown unit");
   expect_refusal({"18446744073709551616", "99999999999T"}, "too large");
   expect_refusal({"0.5B"}, "less than a byte");
+}
+
+TEST(ParseDuration, ReadsTimesAsPeopleTypeThem) {
+  const auto milliseconds = [](const char* text) {
+    return vramkit::detail::parse_duration(text, "IDLE").count();
+  };
+  for (const char* text : {"500ms", "500 MS", "0.5s", " .5 sec\r\n", "0,5s"}) {
+    EXPECT_EQ(milliseconds(text), 500) << text;
+  }
+  for (const char* text : {"1.5 min", "1.5m", "90s", "90 Seconds", "0.025h"}) {
+    EXPECT_EQ(milliseconds(text), 90'000) << text;
+  }
+}
+
+TEST(ParseDuration, SaysWhatIsWrong) {
+  for (const auto& [text, reason] : {std::pair{"2", "without a unit"},
+                                     {"1,500ms", "ambiguous"},
+                                     {"-2s", "negative"},
+                                     {"soon", "not a time"},
+                                     {"2 weeks", "unknown unit"},
+                                     {"0s", "less than a millisecond"},
+                                     {"99999999999999999999h", "more than a year"}}) {
+    EXPECT_THAT([typed = text] { vramkit::detail::parse_duration(typed, "MY_IDLE"); },
+                testing::ThrowsMessage<std::invalid_argument>(AllOf(
+                    HasSubstr("MY_IDLE"), HasSubstr(text), HasSubstr(reason), HasSubstr("500ms"))));
+  }
+}
+
+TEST(ParseReportDestination, TellsSwitchesFormatsAndFilesApart) {
+  using testing::FieldsAre;
+  using testing::Optional;
+  const auto parse = [](const char* text) {
+    return vramkit::detail::parse_report_destination(text, "MY_REPORT");
+  };
+  EXPECT_FALSE(parse("0") || parse("Off"));
+  EXPECT_THAT(parse(" TRUE "), Optional(FieldsAre(false, "")));
+  EXPECT_THAT(parse("json"), Optional(FieldsAre(true, "")));
+  EXPECT_THAT(parse("Out/Run"), Optional(FieldsAre(false, "Out/Run")));
+  EXPECT_THAT(parse("Run.JSON"), Optional(FieldsAre(true, "Run.JSON")));
+  EXPECT_THAT([&] { parse("ture"); },
+              testing::ThrowsMessage<std::invalid_argument>(HasSubstr("MY_REPORT is \"ture\"")));
 }
 
 }  // namespace

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <vramkit/detail/ledger/device_ledger.hpp>
+#include <vramkit/types/out_of_memory.hpp>
+
+#include <cstddef>
+#include <string>
+
+// Everything here needs a current context on the ledger's device.
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// Has the pools return about `bytes` of idle pages, without waiting, and says how much they did.
+inline std::size_t shed_idle_pages(const device_ledger& ledger, std::size_t bytes) {
+  std::size_t shed = 0;
+  for (const auto& pool : ledger.accounts()) {
+    shed += shed < bytes ? pool->shed(bytes - shed) : 0;
+  }
+  return shed;
+}
+
+/// Something other than pages that will add to the row.
+struct demand {
+  /// Reads as "a stream".
+  std::string what;
+  const char* advice = "";
+  /// What the card must have free beyond its headroom.
+  std::size_t bytes = 0;
+  /// The most that the driver may add to that.
+  std::size_t overhead_bytes = 0;
+};
+
+[[noreturn]] inline void refuse(device_ledger& ledger, const demand& wanted, memory_bound bound) {
+  memory_shortage shortage;
+  shortage.bound = bound;
+  shortage.requested_bytes = wanted.bytes;
+  shortage.held_bytes = ledger.page_bytes();
+  shortage.limit_bytes = ledger.process_limit();
+  shortage.device_free_bytes = device_ledger::free_bytes();
+  for (const auto& pool : ledger.accounts()) {
+    shortage.in_use_bytes += pool->stats().in_use_bytes;
+  }
+  const std::string reason =
+      bound == memory_bound::process_limit
+          ? " under the process's limit of " + format_bytes(shortage.limit_bytes.value_or(0)) +
+                ". The process holds " + format_bytes(ledger.row_bytes()) +
+                ", and the driver may need another " + format_bytes(wanted.overhead_bytes) +
+                " of its own"
+          : ". It has " + format_bytes(shortage.device_free_bytes) + " free, of which " +
+                format_bytes(ledger.headroom()) + " is left for loading kernels";
+  throw out_of_memory{
+      shortage, "out of memory: device " + std::to_string(ledger.device()) + " has no room for " +
+                    wanted.what + reason + "; the pools hold " + format_bytes(shortage.held_bytes) +
+                    ", with " + format_bytes(shortage.in_use_bytes) + " in use. " + wanted.advice};
+}
+
+/// Keeps the pools out of the room that a demand needs, until it shows in the row. Holding the
+/// growth lock would do so too, but the driver may wait for a kernel that waits for a pool.
+class room_claim {
+ public:
+  /// Takes the pools' idle pages if need be. Throws `out_of_memory`.
+  room_claim(device_ledger& ledger, const demand& wanted)
+      : ledger_{&ledger}, bytes_{wanted.bytes + wanted.overhead_bytes} {
+    // Growing pools may take the room that each round makes, so the rounds are counted.
+    constexpr unsigned max_rounds = 16;
+    for (unsigned round = 0;; ++round) {
+      const room missing = ledger.try_claim(wanted.bytes, wanted.overhead_bytes);
+      if (missing.bytes == 0) {
+        return;
+      }
+      if (round == max_rounds || !make_room(missing.bytes)) {
+        refuse(ledger, wanted, missing.bound);
+      }
+    }
+  }
+  room_claim(const room_claim&) = delete;
+  room_claim& operator=(const room_claim&) = delete;
+  ~room_claim() { ledger_->drop_claim(bytes_); }
+
+ private:
+  /// Disturbs no pool if not even every idle byte would do.
+  [[nodiscard]] bool make_room(std::size_t bytes) const {
+    const auto pools = ledger_->accounts();
+    std::size_t idle = 0;
+    for (const auto& pool : pools) {
+      idle += pool->stats().idle_bytes;
+    }
+    if (idle < bytes) {
+      return false;
+    }
+    if (shed_idle_pages(*ledger_, bytes) != 0) {
+      return true;
+    }
+    for (const auto& pool : pools) {
+      pool->synchronize();
+    }
+    return shed_idle_pages(*ledger_, bytes) != 0;
+  }
+
+  device_ledger* ledger_;
+  std::size_t bytes_;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END
