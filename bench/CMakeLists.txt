@@ -1,3 +1,10 @@
+if(CMAKE_CUDA_COMPILER_LOADED AND TARGET benchmark::benchmark)
+  add_executable(vramkit-bench-report report_time.cu)
+  target_include_directories(vramkit-bench-report PRIVATE .)
+  target_link_libraries(vramkit-bench-report PRIVATE
+    vramkit::vramkit vramkit_warnings benchmark::benchmark)
+endif()
+
 find_package(CLI11 CONFIG QUIET)
 
 set(missing "")

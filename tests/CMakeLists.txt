@@ -90,3 +90,8 @@ foreach(kind IN LISTS kinds)
     endif()
   endforeach()
 endforeach()
+
+if(TARGET gpu_sharing_test AND TARGET vramkit-smi)
+  target_compile_definitions(gpu_sharing_test PRIVATE VRAMKIT_SMI="$<TARGET_FILE:vramkit-smi>")
+  add_dependencies(gpu_sharing_test vramkit-smi)
+endif()

@@ -1,3 +1,15 @@
+add_executable(vramkit-smi smi/main.cpp)
+target_link_libraries(vramkit-smi PRIVATE vramkit::vramkit vramkit_warnings)
+if(VRAMKIT_INSTALL)
+  install(TARGETS vramkit-smi RUNTIME COMPONENT smi OPTIONAL)
+endif()
+if(VRAMKIT_BUILD_TESTS)
+  add_dependencies(vramkit-smi vramkit_sim_cuda vramkit_sim_nvml)
+  add_test(NAME sim.vramkit-smi COMMAND vramkit-smi)
+  set_tests_properties(sim.vramkit-smi PROPERTIES ${vramkit_sim_test_properties}
+    PASS_REGULAR_EXPRESSION "82535 total, 615 reserved, 9 used, 81911 free")
+endif()
+
 find_package(ZLIB QUIET GLOBAL)
 find_path(LIBCSV_INCLUDE_DIR csv.h)
 find_library(LIBCSV_LIBRARY csv)

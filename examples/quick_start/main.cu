@@ -42,12 +42,10 @@ std::vector<std::uint32_t> random_keys(std::size_t bytes) {
 }
 
 void run(bool simulated) {
-  vramkit::pool_options options;
-  options.limit = 1_GiB;
-  auto pool = vramkit::pool::create(options);
-  vramkit::set_default_pool(pool);
+  vramkit::set_process_limit(vramkit::fraction_of_total{0.333});
+  const auto pool = vramkit::default_pool();
   const vramkit::stream stream;
-  show("A pool limited to 1 GiB holds nothing until asked", simulated);
+  show("Limited to a third of the card; the pool holds nothing until asked", simulated);
 
   const auto heap = vramkit::reserve_device_heap(128_MiB);
   show("Reserved " + std::to_string(heap.granted_bytes / 1_MiB) + " MiB for malloc in kernels",

@@ -1,0 +1,61 @@
+// Prints every CUDA device and the processes on it, in nvidia-smi's figures.
+#include <vramkit/devices.hpp>
+
+#include <cstddef>
+#include <cstdlib>
+#include <exception>
+#include <iostream>
+#include <optional>
+#include <string>
+
+namespace {
+
+using namespace vramkit::literals;
+
+/// Rounded up, as nvidia-smi does.
+std::string mib(std::optional<std::size_t> bytes) {
+  return bytes ? std::to_string((*bytes + 1_MiB - 1) / 1_MiB) : "n/a";
+}
+
+void print(const vramkit::device_info& info) {
+  const vramkit::card_memory& memory = info.memory;
+  const bool with_reserved = memory.source == vramkit::card_source::nvml_v1;
+  std::cout << "device " << info.device << ": " << info.name << '\n'
+            << "  " << info.uuid << " at " << info.pci_address << '\n'
+            << "  compute capability " << info.compute_major << '.' << info.compute_minor << ", "
+            << info.multiprocessors << " multiprocessors, " << info.resident_threads
+            << " resident threads\n"
+            << "  MiB: " << mib(memory.total_bytes) << " total, " << mib(memory.reserved_bytes)
+            << " reserved, " << mib(memory.used_bytes)
+            << (with_reserved ? " used (including reserved memory), " : " used, ")
+            << mib(memory.free_bytes) << " free"
+            << (memory.source == vramkit::card_source::cuda ? ", as CUDA sees it\n" : "\n")
+            << "  utilisation: "
+            << (info.utilization_percent ? std::to_string(*info.utilization_percent) + '%' : "n/a")
+            << '\n';
+  for (const vramkit::process_memory& process : info.processes) {
+    std::cout << "  process " << process.pid << ": " << mib(process.bytes)
+              << (process.bytes ? " MiB\n" : "\n");
+  }
+  for (const std::string& note : info.notes) {
+    std::cout << "  n/a: " << note << '\n';
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** /*argv*/) {
+  if (argc > 1) {
+    std::cerr << "usage: vramkit-smi\nPrints every CUDA device and the processes on it.\n";
+    return EXIT_FAILURE;
+  }
+  try {
+    for (const vramkit::device_info& info : vramkit::devices()) {
+      print(info);
+    }
+    return std::cout.flush() ? EXIT_SUCCESS : EXIT_FAILURE;
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return EXIT_FAILURE;
+  }
+}
