@@ -113,7 +113,7 @@ void free_and_sleep() {
   hold_and_free(false);
 }
 
-class role_player : public testing::Environment {
+struct role_player : testing::Environment {
   void SetUp() override {
     const std::map<std::string, void (*)()> roles{{"fill_a_quarter", fill_a_quarter},
                                                   {"allocate_and_free", allocate_and_free},
