@@ -90,6 +90,21 @@ TEST_F(PoolOrdering, AReusedHandleIsANewStream) {
   EXPECT_NE(use_once(a.get(), 4_KiB), block);
 }
 
+TEST_F(PoolOrdering, AFreeOnAReusedHandleIsNotCoveredByTheOldStreamsEvents) {
+  make_hot(a.get());
+  void* block = pool.allocate(a.get(), 4_KiB);
+  vramkit_test::order_streams(a.get(), b.get());
+  a.reset();
+  a = make_plain_stream();
+  vramkit_test::order_streams(b.get(), a.get());
+  const sim::gate held{a.get()};
+  sim::write(a.get(), block, 4_KiB);
+  pool.deallocate(a.get(), block, 4_KiB);
+  sim::finish_all();
+  EXPECT_EQ(pool.trim(), 0U);
+  EXPECT_NE(use_once(b.get(), 4_KiB), block);
+}
+
 TEST_F(PoolOrdering, OnlyTheLastTryReclaimsADestroyedStreamsTail) {
   pool = make_pool(2_MiB);
   make_hot(a.get());

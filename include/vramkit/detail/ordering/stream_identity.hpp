@@ -12,9 +12,11 @@ namespace detail {
 
 /// A stream during one call. Only `id` may be kept: a later stream can get the same handle.
 struct stream_identity {
+  static constexpr unsigned long long unread = ~0ULL - 1;
+
   CUstream handle = nullptr;
   const owned_stream* owner = nullptr;
-  unsigned long long id = 0;  // unset while capturing, since asking for it ruins the capture
+  unsigned long long id = unread;  // stays so while capturing, since asking ruins the capture
   bool capturing = false;
 };
 
@@ -40,41 +42,50 @@ class stream_reader {
   explicit stream_reader(CUcontext context) : context_{context} {}
 
   [[nodiscard]] stream_identity identify(stream_ref stream) const {
+    stream_identity identity = glance(stream);
+    read_id(identity);
+    return identity;
+  }
+
+  /// Leaves the id unread if it would take a call to the driver.
+  [[nodiscard]] stream_identity glance(stream_ref stream) const {
     stream_identity identity{stream.get(), stream_access::owner(stream)};
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     if (identity.handle == CU_STREAM_LEGACY) {
       identity.id = default_stream_id;
-    } else if (identity.handle == CU_STREAM_PER_THREAD || read(identity) != CUDA_SUCCESS) {
-      read_in_context(identity);
+    } else if (identity.handle == CU_STREAM_PER_THREAD) {
+      identity.capturing = is_capturing_in_context(identity.handle);
+      identity.id = default_stream_id + thread_serial();
+    } else {
+      identity.capturing = is_capturing_(identity.handle, &status) == CUDA_SUCCESS
+                               ? status != CU_STREAM_CAPTURE_STATUS_NONE
+                               : is_capturing_in_context(identity.handle);
+      identity.id = identity.owner != nullptr ? identity.owner->id() : identity.id;
     }
     return identity;
+  }
+
+  void read_id(stream_identity& identity) const {
+    if (identity.id == stream_identity::unread && !identity.capturing &&
+        stream_id_(identity.handle, &identity.id) != CUDA_SUCCESS) {
+      identity.id = id_in_context(identity.handle);
+    }
   }
 
  private:
   // The driver counts its ids up from zero.
   static constexpr unsigned long long default_stream_id = 1ULL << 63U;
 
-  CUresult read(stream_identity& identity) const noexcept {
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    const CUresult result = is_capturing_(identity.handle, &status);
-    identity.capturing = status != CU_STREAM_CAPTURE_STATUS_NONE;
-    if (result != CUDA_SUCCESS || identity.capturing) {
-      return result;
-    }
-    if (identity.owner != nullptr) {
-      identity.id = identity.owner->id();
-      return CUDA_SUCCESS;
-    }
-    return stream_id_(identity.handle, &identity.id);
+  [[gnu::noinline]] [[nodiscard]] bool is_capturing_in_context(CUstream handle) const {
+    const context_scope scope{context_};
+    return !accepts_events(handle);
   }
 
-  [[gnu::noinline]] void read_in_context(stream_identity& identity) const {
+  [[gnu::noinline]] [[nodiscard]] unsigned long long id_in_context(CUstream handle) const {
     const context_scope scope{context_};
-    if (identity.handle == CU_STREAM_PER_THREAD) {
-      identity.capturing = !accepts_events(identity.handle);
-      identity.id = default_stream_id + thread_serial();
-    } else {
-      check(read(identity), "identifying a stream");
-    }
+    unsigned long long id = 0;
+    check(stream_id_(handle, &id), "identifying a stream");
+    return id;
   }
 
   decltype(cuda_api::stream_is_capturing) is_capturing_ = cuda().stream_is_capturing;

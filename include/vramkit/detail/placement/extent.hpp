@@ -43,7 +43,10 @@ struct alignas(64) extent {
   };
   // While a hole's ticket is open, only its tail needs that ticket: the part that is left without
   // this many granules at each end.
-  std::uint32_t before_tail = 0;
+  union {
+    std::uint32_t before_tail = 0;
+    std::uint32_t tag;  // of a block
+  };
   std::uint32_t after_tail = 0;
 
   [[nodiscard]] std::size_t bytes() const noexcept { return granules * granule_bytes; }

@@ -4,8 +4,10 @@
 #include <vramkit/detail/pool/spin_lock.hpp>
 #include <vramkit/detail/pool/supply.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <map>
+#include <utility>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
@@ -32,47 +34,85 @@ class arena {
   [[nodiscard]] const arena_usage& usage() const noexcept { return usage_; }
   [[nodiscard]] std::size_t backed_bytes() const noexcept { return supply_.pages().bytes(); }
   [[nodiscard]] std::size_t lent_bytes() const noexcept { return lent_bytes_; }
-  [[nodiscard]] ordered_space& space() noexcept { return space_; }
   [[nodiscard]] backing& pages() noexcept { return supply_.pages(); }
+
+  /// The most that was placed at once since the last call.
+  std::size_t take_recent_peak() noexcept { return std::exchange(peak_, usage_.placed_bytes); }
+
+  [[nodiscard]] ordered_space& space() noexcept {
+    release_last_freed();
+    return space_;
+  }
 
   /// The fast path: 0 if no single hole fits.
   CUdeviceptr allocate(const request& wanted) {
-    lane& own = space_.lane_of(wanted.stream);
-    if (&own != turn_) {
-      begin_turn(own);
+    extent* block = last_freed_;
+    if (block == nullptr || block->bytes() != wanted.bytes ||
+        freeing_lane_->stream_id != wanted.stream.id ||
+        (block->address & (wanted.alignment - 1)) != 0) {
+      return place(wanted);
     }
-    ++turn_length_;
-    blocks_.reserve_one();
-    space_.extents().reserve(2);
-    extent* taken = space_.take_fit(own, wanted.bytes, wanted.alignment);
-    return taken == nullptr ? 0 : hand_out(taken, extent::live, wanted);
+    last_freed_ = nullptr;
+    ++freeing_lane_->frees_before_event;
+    return hand_out(block, extent::live, wanted);
   }
 
   /// The slow path: 0 if `most` is not enough, or `lack_of_room` if growth is refused.
   CUdeviceptr allocate(const request& wanted, effort most, bool pressed) {
+    release_last_freed();
     blocks_.reserve_one();
     const supply::found found = supply_.find(wanted, most, pressed, frees_);
     if (found.space == nullptr) {
       return 0;
     }
+    blocks_.insert(found.space);
     return hand_out(found.space, found.stitched ? extent::stitched : extent::live, wanted);
   }
 
-  [[nodiscard]] extent* find(CUdeviceptr address) const noexcept { return blocks_.find(address); }
+  [[nodiscard]] extent* find(CUdeviceptr address) const noexcept {
+    extent* block = blocks_.find(address);
+    return block != last_freed_ ? block : nullptr;
+  }
+
+  template <class Visitor>
+  void for_each_block(const Visitor& visit) {
+    release_last_freed();
+    blocks_.for_each(visit);
+  }
+
+  /// The fast path, for a free that needs no event. The block is left whole until the next call,
+  /// which often wants the same size again.
+  bool try_free(extent* block, const stream_identity& stream) noexcept {
+    release_last_freed();
+    lane& own = *freeing_lane_;
+    if (!own.may_extend_tail(stream) || block->owner != extent::live || is_clear_out() ||
+        own.holes->tail_bytes() + block->bytes() > max_tail_bytes_) {
+      return false;
+    }
+    __builtin_prefetch(block->before, 1);
+    __builtin_prefetch(block->after, 1);
+    --own.frees_before_event;
+    count_free(*block);
+    last_freed_ = block;
+    return true;
+  }
 
   void free(extent* block, lane& own, const stream_identity& stream) noexcept {
+    release_last_freed();
+    const bool clear_out = is_clear_out();
+    count_free(*block);
     blocks_.remove(block);
-    usage_.requested_bytes -= block->requested_bytes;
-    usage_.placed_bytes -= block->bytes();
-    --usage_.blocks;
-    ++frees_;
+    choose_tail_bound(own);
     if (block->owner == extent::stitched) {
       supply_.windows().unstitch(block, own);
       space_.record(own, stream);
-      return;
+    } else {
+      space_.release(block, own);
+      space_.finish_free(own, stream, clear_out ? 0 : max_tail_bytes_);
     }
-    space_.release(block, own);
-    space_.finish_free(own, stream, max_tail_bytes(own));
+    if (clear_out) {
+      end_turn();
+    }
   }
 
   /// Takes a block from its user, yet never reuses it. It stays counted as in use.
@@ -84,12 +124,14 @@ class arena {
   /// See `supply::shed`.
   template <class Predicate>
   void shed(std::size_t wanted, std::size_t allowed, const Predicate& chosen, page_set& out) {
+    release_last_freed();
     end_turn();  // shedding settles every hole, and the next user should have them back
     supply_.shed(wanted, allowed, chosen, out);
   }
 
   /// Space for another arena to use as a page, or 0.
   CUdeviceptr lend(const request& wanted) {
+    release_last_freed();
     std::map<CUdeviceptr, extent*> entry{{0, nullptr}};
     auto loan = entry.extract(entry.begin());
     extent* taken = supply_.find(wanted, effort::join_holes, false, frees_).space;
@@ -116,7 +158,7 @@ class arena {
 
   /// Uses what `lend` gave for the same request as a page.
   void borrow(CUdeviceptr address, const request& loan) {
-    lane& own = space_.lane_of(loan.stream);
+    lane& own = space().lane_of(loan.stream);
     space_.release(supply_.pages().add_loan(address, loan.bytes), own);
     space_.record(own, loan.stream);
   }
@@ -124,57 +166,93 @@ class arena {
  private:
   static constexpr std::size_t long_turn = 8;
 
-  /// Where streams take long turns at large blocks, each inherits the finished holes of the others,
-  /// and so places its blocks as tightly as one stream would.
-  [[gnu::noinline]] void begin_turn(lane& own) {
-    if (supply_.pages().options().pages_vary && turn_length_ >= long_turn) {
-      space_.inherit(own);
+  CUdeviceptr place(const request& wanted) {
+    lane& own = space().lane_of(wanted.stream);
+    if (&own != allocating_lane_) {
+      begin_turn(own);
     }
-    turn_ = &own;
-    turn_length_ = 0;
+    ++turn_length_;
+    blocks_.reserve_one();
+    space_.extents().reserve(2);
+    extent* taken = space_.take_fit(own, wanted.bytes, wanted.alignment);
+    if (taken == nullptr) {
+      return 0;
+    }
+    blocks_.insert(taken);
+    return hand_out(taken, extent::live, wanted);
   }
 
-  void end_turn() noexcept {
-    turn_ = nullptr;
-    turn_length_ = long_turn;
+  void release_last_freed() noexcept {
+    if (extent* block = std::exchange(last_freed_, nullptr)) {
+      blocks_.remove(block);
+      space_.release(block, *freeing_lane_);
+    }
   }
 
   CUdeviceptr hand_out(extent* block, std::uint32_t kind, const request& wanted) noexcept {
     block->owner = kind;
     block->requested_bytes = wanted.requested_bytes;
-    blocks_.insert(block);
+    block->tag = wanted.tag;
     usage_.requested_bytes += wanted.requested_bytes;
     usage_.placed_bytes += wanted.bytes;
     ++usage_.blocks;
+    peak_ = std::max(peak_, usage_.placed_bytes);
     return block->address;
   }
 
-  /// A tail is lost to other streams and to `trim`: keep it small, above all where streams share,
-  /// and leave none after a clear-out.
-  std::size_t max_tail_bytes(const lane& own) noexcept {
-    if (usage_.blocks == 0 && frees_ - std::exchange(frees_when_empty_, frees_) >= 16) {
-      end_turn();
-      return 0;
+  void count_free(const extent& block) noexcept {
+    usage_.requested_bytes -= block.requested_bytes;
+    usage_.placed_bytes -= block.bytes();
+    ++frees_;
+    if (--usage_.blocks == 0) {
+      frees_when_empty_ = frees_;
     }
-    if (&own != last_lane_) {
-      last_lane_ = &own;
+  }
+
+  /// Whether the next free is the last of many. It leaves no tail, so that `trim` finds everything.
+  [[nodiscard]] bool is_clear_out() const noexcept {
+    return usage_.blocks == 1 && frees_ - frees_when_empty_ >= 16;
+  }
+
+  /// A tail is lost to other streams and to `trim`: keep it small, above all where streams share.
+  void choose_tail_bound(lane& own) noexcept {
+    if (&own != freeing_lane_) {
+      freeing_lane_ = &own;
       frees_at_lane_change_ = frees_;
     }
     const bool alone = frees_ - frees_at_lane_change_ > 1024;
-    return std::max(1_MiB, alone ? backed_bytes() / 32 : 0);
+    max_tail_bytes_ = std::max(1_MiB, alone ? backed_bytes() / 32 : 0);
+  }
+
+  /// Where streams take long turns at large blocks, each inherits the finished holes of the others,
+  /// and so places its blocks as tightly as one stream would.
+  [[gnu::noinline]] void begin_turn(lane& own) {
+    if (supply_.pages().options().for_large_blocks && turn_length_ >= long_turn) {
+      space_.inherit(own);
+    }
+    allocating_lane_ = &own;
+    turn_length_ = 0;
+  }
+
+  void end_turn() noexcept {
+    allocating_lane_ = nullptr;
+    turn_length_ = long_turn;
   }
 
   alignas(64) spin_lock lock_;
   std::atomic<const void*> last_user_{nullptr};
   arena_usage usage_;
+  std::size_t peak_ = 0;
   std::size_t frees_ = 0;
   std::size_t frees_when_empty_ = 0;
   std::size_t frees_at_lane_change_ = 0;
-  const lane* last_lane_ = nullptr;
-  const lane* turn_ = nullptr;  // whose turn it is at allocating, and for how many blocks so far
+  std::size_t max_tail_bytes_ = 0;
+  const lane* allocating_lane_ = nullptr;
   std::size_t turn_length_ = 0;
   block_table blocks_;
   ordered_space space_;
+  lane* freeing_lane_ = &space_.lanes().unknown();
+  extent* last_freed_ = nullptr;  // on `freeing_lane_`; still in `blocks_`, and not yet a hole
   supply supply_;
   std::map<CUdeviceptr, extent*> loans_;
   std::size_t lent_bytes_ = 0;

@@ -21,7 +21,7 @@ class arena_set {
  public:
   arena_set(CUcontext context, const backing_options& options)
       : context_{context}, small_options_{options}, large_{context, options} {
-    small_options_.pages_vary = false;
+    small_options_.for_large_blocks = false;
     arenas_.back() = &large_;
   }
 

@@ -26,7 +26,7 @@ struct backing_options {
   page_budget* budget;
   bool virtual_memory;
   std::size_t smallest_page_bytes;
-  bool pages_vary;  // else all are the smallest
+  bool for_large_blocks;
 };
 
 /// The pages under one arena's holes. All calls need the pool's context to be current.
@@ -65,7 +65,8 @@ class backing {
     space_->extents().reserve(1);
     const std::size_t most = std::min(options_.budget->ledger().total_bytes(),
                                       options_.budget->limit().value_or(max_extent_bytes));
-    const std::size_t wanted = std::min(2 * most, options_.pages_vary ? max_extent_bytes : 1_GiB);
+    const std::size_t wanted =
+        std::min(2 * most, options_.for_large_blocks ? max_extent_bytes : 1_GiB);
     const address_range& range = ranges_.emplace_back(wanted, needed, options_.smallest_page_bytes);
     return space_->extents().release(space_->extents().add_range(range.address(), range.bytes()),
                                      space_->gaps(), 0);
@@ -125,9 +126,8 @@ class backing {
  private:
   [[nodiscard]] std::size_t page_bytes(std::size_t filled, std::size_t wanted,
                                        std::size_t room) const noexcept {
-    return options_.pages_vary ? next_page_bytes(bytes_ + filled, wanted - filled, room - filled,
-                                                 options_.smallest_page_bytes)
-                               : options_.smallest_page_bytes;
+    return next_page_bytes(bytes_ + filled, wanted - filled, room - filled,
+                           options_.smallest_page_bytes);
   }
 
   extent* add_range(page_kind kind, CUdeviceptr address, std::size_t size) {

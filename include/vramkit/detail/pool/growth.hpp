@@ -40,7 +40,7 @@ class growth {
                      std::size_t stitchable_bytes) {
     const std::size_t shortfall = round_up(bytes - stitchable_bytes, unit());
     // Stitching costs driver calls, so it has to save more than a sliver.
-    const std::size_t worthwhile = std::min(shortfall + (pages_->bytes() / 512), room_.bytes);
+    const std::size_t worthwhile = std::min(shortfall + (pages_->bytes() / 128), room_.bytes);
     const extension best = cheapest_extension(usable, bytes, alignment);
     if (best.gap != nullptr && best.bytes <= worthwhile) {
       pages_->fill_gap(best.gap, best.bytes, SIZE_MAX, room_.bytes, *owner_);

@@ -22,6 +22,7 @@ struct lane {
   static constexpr unsigned long long no_stream = ~0ULL;
 
   unsigned long long stream_id = no_stream;
+  CUstream last_handle = nullptr;  // only ever compared: the stream may be gone
   hole_list* holes;
   unsigned frees_before_event = 0;
   unsigned eager_frees = 0;
@@ -30,6 +31,15 @@ struct lane {
   /// Set while a `vramkit::stream` has a tail, so that anyone can record its event later.
   std::shared_ptr<const owned_stream> kept_stream;
   timeline progress;
+
+  /// Whether a free on the stream may join this lane's tail. If the id is unread, the handle will
+  /// do: should it be a newer stream's, this lane's stream is gone and never records the event
+  /// that would release the tail, which then waits for the whole context.
+  [[nodiscard]] bool may_extend_tail(const stream_identity& stream) const noexcept {
+    const bool same = stream.id == stream_identity::unread ? stream.handle == last_handle
+                                                           : stream.id == stream_id;
+    return same && frees_before_event > 0 && (stream.owner == nullptr || kept_stream);
+  }
 
   /// Whether some free has no event yet.
   [[nodiscard]] bool has_unrecorded() const noexcept {
@@ -88,6 +98,7 @@ class lane_table {
     retired_.pop_back();
     active_.push_back(&opened);
     opened.stream_id = stream.id;
+    opened.last_handle = stream.handle;
     ++opened_since_sweep_;
     return use(opened);
   }

@@ -2,6 +2,7 @@
 
 #include <vramkit/detail/pool/lanes.hpp>
 
+#include <algorithm>
 #include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
@@ -26,6 +27,15 @@ class ordered_space {
   lane& lane_of(const stream_identity& stream) {
     lane* recent = lanes_.find_recent(stream.id);
     return recent != nullptr ? *recent : find_or_open(stream);
+  }
+
+  /// Whether any hole is not the lane's.
+  [[nodiscard]] bool is_shared(const lane& own) const noexcept {
+    const auto has_holes = [&](const lane* other) {
+      return other != &own && !other->holes->empty();
+    };
+    return !settled_->empty() ||
+           std::any_of(lanes_.active().begin(), lanes_.active().end(), has_holes);
   }
 
   /// A withheld extent that needs no wait, or null. Splits off up to two extents.

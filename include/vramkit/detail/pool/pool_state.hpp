@@ -41,7 +41,7 @@ class pool_state final : public account {
     }
     stream_identity identity;
     try {
-      identity = streams_.identify(stream);
+      identity = streams_.glance(stream);
     } catch (const std::exception&) {
       identity = {};
     }
@@ -51,21 +51,9 @@ class pool_state final : public account {
       return;
     }
     arena& home = *found.home.mutex();
-    if (identity.capturing) {
-      home.keep_for_good(found.block);  // the graph may use it on every replay
-      return;
+    if (identity.capturing || !home.try_free(found.block, identity)) {
+      free_slowly(home, found.block, identity);
     }
-    lane* own = &home.space().lanes().unknown();
-    try {
-      own = identity.handle != nullptr ? &home.space().lane_of(identity) : own;
-    } catch (const foreign_stream& misuse) {
-      static_cast<void>(std::fprintf(
-          stderr, "%s, so the block that was freed on it is never reused\n", misuse.what()));
-      home.keep_for_good(found.block);
-      return;
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the unknown lane takes it
-    }
-    home.free(found.block, *own, identity);
   }
 
   [[nodiscard]] pool_stats stats() const override {
@@ -122,6 +110,27 @@ class pool_state final : public account {
       }
       throw;
     }
+  }
+
+  [[gnu::noinline]] void free_slowly(arena& home, extent* block, stream_identity stream) noexcept {
+    if (stream.capturing) {
+      home.keep_for_good(block);  // the graph may use it on every replay
+      return;
+    }
+    lane* own = &home.space().lanes().unknown();
+    try {
+      if (stream.handle != nullptr) {
+        streams_.read_id(stream);
+        own = &home.space().lane_of(stream);
+      }
+    } catch (const foreign_stream& misuse) {
+      static_cast<void>(std::fprintf(
+          stderr, "%s, so the block that was freed on it is never reused\n", misuse.what()));
+      home.keep_for_good(block);
+      return;
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the unknown lane takes it
+    }
+    home.free(block, *own, stream);
   }
 
   void top_up_kept_pages() {

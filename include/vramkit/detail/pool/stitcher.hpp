@@ -145,10 +145,11 @@ class stitcher {
     return {};
   }
 
-  /// Takes pages from the shortest runs, which leaves the long ones for other requests.
+  /// Takes the largest pages, which need the fewest mappings, from the highest address down.
   choice open_window(std::vector<idle_page> idle, std::size_t bytes) {
-    std::stable_sort(idle.begin(), idle.end(), [](const idle_page& a, const idle_page& b) {
-      return a.run->bytes() < b.run->bytes();
+    std::sort(idle.begin(), idle.end(), [](const idle_page& a, const idle_page& b) {
+      return std::pair{a.idle->bytes(), a.idle->address()} >
+             std::pair{b.idle->bytes(), b.idle->address()};
     });
     std::vector<const page*> shown;
     std::size_t total = 0;

@@ -15,6 +15,7 @@ struct request {
   std::size_t bytes;  // whole granules
   std::size_t alignment;
   std::size_t requested_bytes;
+  std::uint32_t tag = 0;
 };
 
 /// How far to go for a request. Each step includes the ones before it.
@@ -46,9 +47,9 @@ class supply {
     }
     const usable_space ready{*space_, &own, nullptr};
     // A search visits every hole. Among many small blocks, the frees since the last must pay for
-    // it.
-    const bool search = pages_.options().pages_vary || pressed ||
-                        (frees - frees_at_search_) * 16 >= holes_at_search_;
+    // it, and it finds nothing new while all the holes are this stream's, and so merged.
+    const bool search = pages_.options().for_large_blocks || pressed ||
+                        (frees - frees_at_search_ >= holes_at_search_ && space_->is_shared(own));
     std::vector<free_run> runs;
     if (search) {
       runs = ready.runs();
@@ -93,7 +94,7 @@ class supply {
   }
 
   [[nodiscard]] bool can_stitch() const noexcept {
-    return pages_.options().virtual_memory && pages_.options().pages_vary;
+    return pages_.options().virtual_memory && pages_.options().for_large_blocks;
   }
 
   /// If it finds nothing, sets `stitchable_bytes` to what growth can count on.
