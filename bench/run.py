@@ -15,7 +15,7 @@ from report.summarize import summarize
 
 # vramkit, and for each row the peers that come closest to it.
 QUICK_CASES = (
-    r"/vramkit(_stream)?/|^thrust/"
+    r"/vramkit[a-z_]*/|^thrust/"
     r"|^trace/.*/(rmm|pytorch)/|^trace/.*/cudaMallocAsync/1$"
     r"|^footprint/.*/(cudaMallocAsync|pytorch_expandable)/"
     r"|^pair/.*/(rmm|pytorch|cub|cudaMallocAsync)/"

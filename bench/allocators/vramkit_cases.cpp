@@ -25,6 +25,20 @@ class vramkit_allocator {
   vramkit::pool pool_;
 };
 
+/// No allocator: only the driver calls that the pool's common path makes, to show their share.
+class driver_calls_alone {
+ public:
+  void* allocate(vramkit::stream_ref stream, std::size_t /*bytes*/) {
+    return streams_.identify(stream).capturing ? nullptr : this;
+  }
+  void deallocate(vramkit::stream_ref stream, void* /*block*/, std::size_t /*bytes*/) const {
+    static_cast<void>(streams_.glance(stream));
+  }
+
+ private:
+  vramkit::detail::stream_reader streams_{vramkit::detail::ledger_of({}).context()};
+};
+
 figures finish_under_limit(const vramkit_tools::trace& log, const case_run& run) {
   const double limit_over_asked = log.stream_count > 1 ? 1.06 : 1.02;
   vramkit::pool_options options;
@@ -54,6 +68,9 @@ void add_vramkit_cases(suite& all) {
   all.cases.push_back({"pair", "8_threads", "vramkit_stream", true, [](const case_run& /*run*/) {
                          return time_pairs_on_owned_streams(contending_threads);
                        }});
+  all.cases.push_back(
+      {"pair", "1_thread", "vramkit_driver_calls", true,
+       [](const case_run& /*run*/) { return time_pairs<driver_calls_alone>(shared_streams(1)); }});
   for (const auto& [name, trace] : all.traces) {
     all.cases.push_back({"limit", name, "vramkit", false, [log = &trace](const case_run& run) {
                            return finish_under_limit(*log, run);

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 OURS = "vramkit"
 OURS_ON_OWNED_STREAM = "vramkit_stream"
+DRIVER_CALLS = "vramkit_driver_calls"
 LABELS = {
     OURS: "vramkit",
     OURS_ON_OWNED_STREAM: "vramkit, `vramkit::stream`",

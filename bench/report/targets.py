@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from .results import OURS, OURS_ON_OWNED_STREAM, PEERS, Measure, Results, number
+from .results import DRIVER_CALLS, OURS, OURS_ON_OWNED_STREAM, PEERS, Measure, Results, number
 
 MOST_HELD_OVER_ASKED = 1.04
 MOST_HELD_OVER_ASKED_BY_TRACE = {"table_queries": 1.15}
@@ -129,6 +129,7 @@ def judge(results: Results) -> Iterator[Verdict]:
     yield from speed(results, "4 KiB ns/pair", PAIR, 4)
     yield from speed(results, "4 KiB, toolkit's peers", PAIR, 3, ("cudaMallocAsync", "cub"))
     yield from speed(results, "4 KiB, vramkit::stream", PAIR, 6, allocator=OURS_ON_OWNED_STREAM)
+    yield from speed(results, "4 KiB, driver calls alone", PAIR, None, allocator=DRIVER_CALLS)
     yield from speed(results, "8 threads ns/pair", THREADS, 100)
     yield from speed(results, "churn ns/pair", CHURN, 5)
     yield from resources(results)

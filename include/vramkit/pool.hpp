@@ -9,7 +9,9 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <utility>
+#include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
@@ -29,8 +31,7 @@ class pool {
   /// A block for work queued on `stream` from now on. Null for 0 bytes.
   [[nodiscard]] void* allocate(stream_ref stream, std::size_t bytes,
                                std::size_t alignment = detail::granule_bytes) const {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers
-    return reinterpret_cast<void*>(state_->allocate(stream, bytes, alignment));
+    return detail::to_pointer(state_->allocate(stream, bytes, alignment));
   }
 
   /// Frees a block behind the work queued on `stream`, which must follow all its other uses.
@@ -49,6 +50,18 @@ class pool {
   }
 
   [[nodiscard]] pool_stats stats() const { return state_->stats(); }
+  /// The most that one request could get now, with idle pages reclaimed.
+  [[nodiscard]] std::size_t available_bytes() const {
+    const detail::pool_scope scope{state_->core()};
+    return detail::available_bytes(state_->core(), *state_);
+  }
+
+  /// The bytes under each `scoped_tag`, with the most in use first.
+  [[nodiscard]] std::vector<tag_usage> tags() const { return state_->tags(); }
+  /// In address order.
+  [[nodiscard]] std::vector<live_block> live_blocks() const { return state_->live_blocks(); }
+
+  [[nodiscard]] const std::string& name() const noexcept { return state_->name(); }
   [[nodiscard]] int device() const noexcept { return state_->core().ledger->device(); }
 
   /// Never `automatic`.

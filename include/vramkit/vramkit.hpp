@@ -14,6 +14,7 @@
 #include <vramkit/pool.hpp>
 #include <vramkit/process_limit.hpp>
 #include <vramkit/report.hpp>
+#include <vramkit/scoped_tag.hpp>
 #include <vramkit/stream.hpp>
 #include <vramkit/types/error.hpp>
 #include <vramkit/types/literals.hpp>

@@ -218,7 +218,7 @@ TEST_F(PoolOrdering, ShortLivedStreamsLeaveNothingBehind) {
       make_hot(brief.get());
     }
   }
-  EXPECT_LE(pool.stats().peak_held_bytes, 16_MiB);
+  EXPECT_LE(pool.stats().peak_held_bytes, 6_MiB);
   EXPECT_LT(sim::live().events, 1000U);
 }
 

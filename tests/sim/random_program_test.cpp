@@ -10,6 +10,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <mutex>
 #include <optional>
@@ -102,6 +103,7 @@ class worker {
     const std::size_t bytes = 4 * (1 + below(std::size_t{1} << (below(2) == 0 ? 24 : below(19))));
     const std::size_t alignment = below(8) == 0 ? std::size_t{1} << below(22) : 256;
     block made{&any_pool(), nullptr, bytes, ++shared_->last_stamp, {}};
+    const vramkit::scoped_tag tag{below(4) == 0 ? "tag " + std::to_string(below(3)) : ""};
     try {
       made.data = static_cast<char*>(made.pool->allocate(on.ref(), bytes, alignment));
     } catch (const vramkit::out_of_memory& refused) {
@@ -192,18 +194,28 @@ class worker {
   std::size_t current_ = 0;
 };
 
+// Programs with lower seeds have one thread at a time, and so replay exactly.
+constexpr std::uint64_t lone_thread_seeds = 4;
+
 std::vector<vramkit::pool> make_pools(std::uint64_t seed) {
   vramkit::pool_options tight;
   tight.limit = 384_MiB;
   tight.kept_bytes = seed % 2 == 0 ? 64_MiB : 0;
   tight.backend =
       seed % 4 < 3 ? vramkit::pool_backend::virtual_memory : vramkit::pool_backend::segments;
-  return {vramkit::pool::create(), vramkit::pool::create(tight)};
+  vramkit::pool_options roomy;
+  if (seed >= lone_thread_seeds) {
+    roomy.idle_time = std::chrono::milliseconds{4};
+  }
+  return {vramkit::pool::create(roomy), vramkit::pool::create(tight)};
 }
 
 void expect_empty_and_sound(const vramkit::pool& pool) {
   const vramkit::pool_stats stats = pool.stats();
   EXPECT_EQ(stats.in_use_bytes + stats.live_blocks + stats.rejected_frees, 0U);
+  for (const vramkit::tag_usage& tag : pool.tags()) {
+    EXPECT_EQ(tag.in_use_bytes, 0U);
+  }
   EXPECT_LE(stats.peak_held_bytes, stats.limit_bytes.value_or(SIZE_MAX));
   vramkit::detail::pool_access::state(pool)->core().arenas.for_each([](auto& arena) {
     const vramkit::detail::arena_lock locked{arena};
@@ -225,10 +237,10 @@ TEST_P(RandomProgram, NeverReusesMemoryOutOfOrderAndLeaksNothing) {
   {
     shared_state shared;
     shared.pools = make_pools(seed);
-    // A thread that is alone replays exactly. The second wave meets what ended threads left.
+    // The second wave meets what ended threads left.
     for (std::uint64_t wave = 0; wave < 2; ++wave) {
       std::vector<std::thread> threads;
-      for (std::uint64_t i = 0; i < (seed < 4 ? 1 : 4); ++i) {
+      for (std::uint64_t i = 0; i < (seed < lone_thread_seeds ? 1 : 4); ++i) {
         threads.emplace_back([&shared, own_seed = (seed * 100) + (wave * 10) + i] {
           worker{shared, own_seed}.run(steps_per_thread());
         });
@@ -240,6 +252,10 @@ TEST_P(RandomProgram, NeverReusesMemoryOutOfOrderAndLeaksNothing) {
     for (const vramkit::pool& pool : shared.pools) {
       expect_empty_and_sound(pool);
     }
+  }
+  // The idle thread may be the last to let go of a pool.
+  for (int i = 0; i < 1000 && sim::live().reserved_address_bytes + sim::live().events > 0; ++i) {
+    std::this_thread::sleep_for(std::chrono::milliseconds{5});
   }
   const sim::live_counts left = sim::live();
   EXPECT_EQ(left.handles + left.segments + left.mappings + left.reserved_address_bytes, 0U);

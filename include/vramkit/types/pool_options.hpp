@@ -1,9 +1,12 @@
 #pragma once
 
 #include <vramkit/types/memory_limit.hpp>
+#include <vramkit/types/out_of_memory.hpp>
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -25,6 +28,12 @@ struct pool_options {
   /// Taken at creation, and never trimmed away.
   std::size_t kept_bytes = 0;
   pool_backend backend = pool_backend::automatic;
+  /// Pages that were not needed for this long go back. `VRAMKIT_IDLE_TIME` if empty, else never.
+  std::optional<std::chrono::milliseconds> idle_time;
+  /// Called, with no lock held, in place of throwing `out_of_memory`. Return true to try again.
+  std::function<bool(const memory_shortage&)> on_out_of_memory;
+  /// A file for a log of every allocation and free. `VRAMKIT_LOG` if empty, else none.
+  std::string log_path;
 };
 
 VRAMKIT_NAMESPACE_END

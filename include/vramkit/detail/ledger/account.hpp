@@ -22,6 +22,8 @@ class account {
   [[nodiscard]] virtual pool_stats stats() const = 0;
   /// Returns idle pages worth about `bytes` to the driver, without waiting, and says how much.
   virtual std::size_t shed(std::size_t bytes) = 0;
+  /// What `shed` could return after `synchronize`.
+  [[nodiscard]] virtual std::size_t sheddable_bytes() const { return 0; }
   /// Waits for the work behind freed blocks, as the last try before failing, and says whether
   /// there was any.
   virtual bool synchronize() { return false; }

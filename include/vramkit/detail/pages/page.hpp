@@ -86,6 +86,7 @@ class page {
     if (!held_) {
       return CUDA_SUCCESS;
     }
+    const release_scope releasing = budget_->ledger().begin_release();
     const CUresult result =
         kind_ == page_kind::segment ? api_->segment_free(address_) : api_->page_release(handle_);
     if (result == CUDA_SUCCESS) {

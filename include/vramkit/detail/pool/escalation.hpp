@@ -6,6 +6,18 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
+/// If something else has taken the process past its limit, idle pages make up for it.
+/// Needs a current context on the device, and no arena locked.
+inline void shed_excess(device_ledger& ledger) {
+  std::size_t excess = ledger.excess_bytes();
+  if (excess == 0) {
+    return;
+  }
+  for (const auto& next : ledger.accounts()) {
+    excess = excess > 0 ? subtract_or_zero(excess, next->shed(excess)) : 0;
+  }
+}
+
 /// One request that no single hole could serve, taken through ever costlier remedies.
 /// Needs a `pool_scope`, and no arena locked.
 class escalation {
@@ -14,6 +26,23 @@ class escalation {
       : core_{&core}, self_{&self}, wanted_{wanted} {}
 
   CUdeviceptr allocate(arena& home) {
+    try {
+      shed_excess(*core_->ledger);
+      return escalate(home);
+    } catch (...) {
+      try {
+        top_up_kept_pages(*core_);       // they may have been given up to make room, in vain
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first one counts
+      }
+      throw;
+    }
+  }
+
+ private:
+  static constexpr unsigned max_rounds = 64;
+  static constexpr unsigned max_waits = 4;
+
+  CUdeviceptr escalate(arena& home) {
     if (const CUdeviceptr reused = attempt(home, effort::stitch_pages)) {
       return reused;
     }
@@ -32,7 +61,7 @@ class escalation {
           continue;
         }
         if (round > max_rounds || is_hopeless()) {
-          refuse(lack.bound);
+          refuse(*core_, wanted_.requested_bytes, lack.bound);
         }
         if (const CUdeviceptr placed = make_room(home, lack)) {
           return placed;
@@ -40,26 +69,6 @@ class escalation {
       }
     }
   }
-
-  [[noreturn]] void refuse(memory_bound bound) const {
-    const arena_usage usage = core_->usage();
-    memory_shortage shortage;
-    shortage.bound = bound;
-    shortage.requested_bytes = wanted_.requested_bytes;
-    shortage.in_use_bytes = usage.requested_bytes;
-    shortage.held_bytes = core_->budget.held_bytes();
-    shortage.fragmented = bound != memory_bound::address_space &&
-                          usage.placed_bytes + wanted_.bytes <= shortage.held_bytes + room_bytes();
-    shortage.largest_free_block_bytes = largest_hole();
-    shortage.limit_bytes = core_->budget.limit();
-    shortage.device_free_bytes = device_ledger::free_bytes();
-    throw out_of_memory{shortage,
-                        describe_shortage(core_->name, core_->ledger->device(), shortage)};
-  }
-
- private:
-  static constexpr unsigned max_rounds = 64;
-  static constexpr unsigned max_waits = 4;
 
   [[nodiscard]] bool is_small() const noexcept { return wanted_.bytes < large_block_bytes; }
 
@@ -112,17 +121,13 @@ class escalation {
     }
   }
 
-  [[nodiscard]] std::size_t room_bytes() const {
-    return round_down(core_->budget.room_to_grow().bytes, core_->pages.smallest_page_bytes);
-  }
-
   /// True if not even every idle byte would do. Then nothing is disturbed, and nothing waited for.
   [[nodiscard]] bool is_hopeless() const {
     const std::size_t needed = core_->usage().placed_bytes + wanted_.bytes;
     if (needed > core_->budget.limit().value_or(SIZE_MAX)) {
       return true;
     }
-    std::size_t reachable = core_->budget.held_bytes() + room_bytes();
+    std::size_t reachable = core_->budget.held_bytes() + core_->room_bytes();
     for (const auto& sibling : core_->ledger->accounts()) {
       reachable += sibling.get() == self_ ? 0 : sibling->stats().idle_bytes;
     }
@@ -148,8 +153,8 @@ class escalation {
     }
     // Even with nothing to wait for, the first call may find work that has just finished.
     ++waits_;
-    if (waits_ > max_waits || (!core_->idle.synchronize() && waits_ > 1)) {
-      refuse(lack.bound);
+    if (waits_ > max_waits || (!synchronize(lack) && waits_ > 1)) {
+      refuse(*core_, wanted_.requested_bytes, lack.bound);
     }
     return 0;
   }
@@ -167,17 +172,14 @@ class escalation {
     return bytes > 0;
   }
 
-  [[nodiscard]] std::size_t largest_hole() const {
-    std::size_t largest = 0;
-    core_->arenas.for_each([&](arena& next) {
-      const arena_lock locked{next};
-      for (const auto& holes : next.space().extents().owners()) {
-        if (holes.get() != &next.space().gaps()) {
-          holes->for_each([&](const extent* hole) { largest = std::max(largest, hole->bytes()); });
-        }
+  [[nodiscard]] bool synchronize(const lack_of_room& lack) const {
+    bool waited = core_->idle.synchronize();
+    for (const auto& sibling : core_->ledger->accounts()) {
+      if (sibling.get() != self_ && lack.bound != memory_bound::pool_limit) {
+        waited = sibling->synchronize() || waited;
       }
-    });
-    return largest;
+    }
+    return waited;
   }
 
   pool_core* core_;

@@ -23,6 +23,13 @@ class usable_space {
   usable_space(ordered_space& space, const lane* own, CUstream waiter)
       : space_{&space}, own_{own}, waiter_{waiter} {}
 
+  /// Every hole, for surveys. Nothing may be taken through it.
+  static usable_space after_any_wait(ordered_space& space) {
+    usable_space all{space, nullptr, nullptr};
+    all.any_wait_ = true;
+    return all;
+  }
+
   [[nodiscard]] std::vector<free_run> runs() const {
     std::vector<free_run> found;
     found.reserve(64);
@@ -33,7 +40,7 @@ class usable_space {
     };
     space_->settled().for_each(add_run_from);
     for (const lane* known : space_->lanes().active()) {
-      if (known == own_ || waiter_ != nullptr) {
+      if (known == own_ || waiter_ != nullptr || any_wait_) {
         known->holes->for_each(add_run_from);
       }
     }
@@ -107,7 +114,7 @@ class usable_space {
     if (hole == nullptr || !hole->is_hole() || hole->owner == space_->gaps().id()) {
       return false;
     }
-    return !is_foreign(*hole) ||
+    return any_wait_ || !is_foreign(*hole) ||
            (waiter_ != nullptr &&
             hole->ticket <= space_->lanes().owner_of(*hole).progress.recorded());
   }
@@ -115,6 +122,7 @@ class usable_space {
   ordered_space* space_;
   const lane* own_;
   CUstream waiter_;
+  bool any_wait_ = false;
 };
 
 }  // namespace detail

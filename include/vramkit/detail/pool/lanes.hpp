@@ -70,6 +70,7 @@ class lane_table {
   /// For frees whose stream could not be identified. Only a context-wide wait completes them.
   [[nodiscard]] lane& unknown() const noexcept { return *unknown_; }
   [[nodiscard]] const std::vector<lane*>& active() const noexcept { return active_; }
+  [[nodiscard]] std::size_t stream_count() const noexcept { return by_stream_.size(); }
   [[nodiscard]] lane& owner_of(const extent& hole) const noexcept { return *by_owner_[hole.owner]; }
 
   /// The stream's lane if it is among the recently used ones.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vramkit/detail/ledger/ledgers.hpp>
+#include <vramkit/detail/pool/observers.hpp>
 #include <vramkit/detail/pool/reclaimer.hpp>
 #include <vramkit/types/pool_options.hpp>
 
@@ -42,6 +43,9 @@ struct pool_core {
         pages{backing_for(options.backend, budget)},
         kept_bytes{
             round_up(std::min(options.kept_bytes, max_request_bytes), pages.smallest_page_bytes)},
+        watchers{
+            open_log(options.log_path.empty() ? environment_settings().log_path : options.log_path,
+                     device.device())},
         arenas{context, pages} {}
 
   [[nodiscard]] arena_usage usage() const {
@@ -55,15 +59,36 @@ struct pool_core {
     return total;
   }
 
+  /// What may still be taken, in whole pages.
+  [[nodiscard]] std::size_t room_bytes() const {
+    return round_down(budget.room_to_grow().bytes, pages.smallest_page_bytes);
+  }
+
   device_ledger* ledger;
   CUcontext context;
   std::string name;
   page_budget budget;
   backing_options pages;
   std::size_t kept_bytes;
+  observers watchers;
   arena_set arenas;
   reclaimer idle{arenas, budget};
 };
+
+inline void* to_pointer(CUdeviceptr address) noexcept {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers
+  return reinterpret_cast<void*>(address);
+}
+
+/// Grows the pool to its kept size. Needs a `pool_scope`.
+inline void top_up_kept_pages(pool_core& core) {
+  arena& large = core.arenas.large();
+  const arena_lock locked{large};
+  if (const std::size_t missing = subtract_or_zero(core.kept_bytes, core.budget.held_bytes())) {
+    growth{large.space(), large.pages(), large.space().settled()}.add_hole(missing, missing);
+    core.budget.note_peak();
+  }
+}
 
 /// What every slow path needs around it.
 class pool_scope {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vramkit/detail/pool/idle_clock.hpp>
+#include <vramkit/detail/pool/idle_release.hpp>
 #include <vramkit/detail/pool/pool_state.hpp>
 
 #include <list>
@@ -45,6 +47,28 @@ class pool_lifetime {
   std::list<std::shared_ptr<pool_state>> state_;  // a list of one, to move without allocating
 };
 
+inline void release_when_idle(const std::shared_ptr<pool_state>& state,
+                              std::chrono::milliseconds idle_time) {
+  constexpr std::chrono::milliseconds longest = std::chrono::hours{24 * 365};
+  const auto period = std::max<idle_clock::clock::duration>(
+      std::min(idle_time, longest) / idle_release::ticks_per_idle_time,
+      std::chrono::milliseconds{1});
+  process_wide<idle_clock>().add(
+      period, [known = std::weak_ptr{state}, release = idle_release{}]() mutable {
+        const std::shared_ptr<pool_state> alive = known.lock();
+        try {
+          if (alive) {
+            const pool_scope scope{alive->core()};
+            shed_excess(*alive->core().ledger);
+            release.tick(alive->core());
+          }
+        } catch (
+            const std::exception&) {  // NOLINT(bugprone-empty-catch): the user's next call meets it
+        }
+        return alive != nullptr;
+      });
+}
+
 inline std::shared_ptr<pool_state> open_pool(const pool_options& options) {
   device_ledger& ledger = ledger_of(options.device);
   const auto state = std::make_shared<pool_state>(options, ledger);
@@ -54,9 +78,20 @@ inline std::shared_ptr<pool_state> open_pool(const pool_options& options) {
                                 " in whole pages) is above the pool's limit of " +
                                 format_bytes(core.budget.limit().value_or(0))};
   }
+  if (options.idle_time && options.idle_time->count() < 0) {
+    throw std::invalid_argument{"vramkit: idle_time cannot be negative"};
+  }
+  if (options.idle_time && options.backend == pool_backend::segments) {
+    throw std::invalid_argument{
+        "vramkit: idle_time needs virtual memory, since freeing a segment waits for the device"};
+  }
   const auto lifetime = std::make_shared<pool_lifetime>(state);
   ledger.open_account(state);
   state->take_kept_pages();
+  const auto idle_time = options.idle_time ? options.idle_time : environment_settings().idle_time;
+  if (idle_time && core.pages.virtual_memory) {
+    release_when_idle(state, *idle_time);
+  }
   return {lifetime, state.get()};
 }
 

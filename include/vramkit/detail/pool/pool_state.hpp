@@ -1,38 +1,36 @@
 #pragma once
 
+#include <vramkit/detail/pool/availability.hpp>
 #include <vramkit/detail/pool/escalation.hpp>
+#include <vramkit/detail/pool/misuse.hpp>
+#include <vramkit/types/live_block.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
-#include <stdexcept>
 #include <string>
+#include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-inline constexpr std::size_t max_alignment = 2_MiB;
-
 /// What the handles of one pool share.
 class pool_state final : public account {
  public:
-  pool_state(const pool_options& options, device_ledger& ledger) : core_{options, ledger} {}
+  pool_state(const pool_options& options, device_ledger& ledger)
+      : core_{options, ledger}, on_out_of_memory_{options.on_out_of_memory} {}
 
   [[nodiscard]] pool_core& core() noexcept { return core_; }
   [[nodiscard]] const std::string& name() const noexcept override { return core_.name; }
 
   CUdeviceptr allocate(stream_ref stream, std::size_t bytes, std::size_t alignment) {
-    if (bytes - 1 >= max_extent_bytes || !is_power_of_two(alignment) || alignment > max_alignment) {
-      return allocate_nothing(bytes, alignment);
+    if (!core_.watchers.watch_allocation() || bytes == 0) {
+      return allocate_tagged(stream, bytes, alignment, 0);
     }
-    const request wanted{streams_.identify(stream), round_up(bytes, granule_bytes), alignment,
-                         bytes};
-    if (wanted.stream.capturing) {
-      refuse_capture();
-    }
-    arena_lock home = core_.arenas.lock_for(wanted.bytes);
-    const CUdeviceptr address = home.mutex()->allocate(wanted);
-    home.unlock();
-    return address != 0 ? address : allocate_slowly(*home.mutex(), wanted);
+    return core_.watchers.allocation(stream.get(), bytes,
+                                     [this, stream, bytes, alignment](std::uint32_t tag) {
+                                       return allocate_tagged(stream, bytes, alignment, tag);
+                                     });
   }
 
   void deallocate(stream_ref stream, CUdeviceptr address, std::size_t bytes) noexcept {
@@ -47,8 +45,12 @@ class pool_state final : public account {
     }
     const arena_set::located_block found = core_.arenas.locate(address, bytes);
     if (found.block == nullptr || found.block->requested_bytes != bytes) {
-      reject_free(address, bytes, found.block);
+      ++rejected_frees_;
+      report_bad_free(address, bytes, found.block);
       return;
+    }
+    if (core_.watchers.watch_free(*found.block)) {
+      core_.watchers.free(stream.get(), *found.block);
     }
     arena& home = *found.home.mutex();
     if (identity.capturing || !home.try_free(found.block, identity)) {
@@ -71,8 +73,40 @@ class pool_state final : public account {
     return now;
   }
 
+  [[nodiscard]] std::vector<tag_usage> tags() const override {
+    return core_.watchers.tags().list();
+  }
+
+  [[nodiscard]] std::vector<live_block> live_blocks() const {
+    std::vector<live_block> blocks;
+    core_.arenas.for_each([&](arena& next) {
+      const arena_lock locked{next};
+      next.for_each_block([&](const extent& block) {
+        blocks.push_back({to_pointer(block.address), block.requested_bytes,
+                          std::string{core_.watchers.tag_of(block)}});
+      });
+    });
+    std::sort(blocks.begin(), blocks.end(), [](const live_block& a, const live_block& b) {
+      return std::less<>{}(a.pointer, b.pointer);
+    });
+    return blocks;
+  }
+
+  // Freeing a segment waits for the device, which nobody else's request should bring about.
   std::size_t shed(std::size_t bytes) override {
     return core_.pages.virtual_memory ? trim(bytes, core_.kept_bytes) : 0;
+  }
+
+  [[nodiscard]] std::size_t sheddable_bytes() const override {
+    return core_.pages.virtual_memory
+               ? std::min(survey_free_space(core_).idle_page_bytes,
+                          subtract_or_zero(core_.budget.held_bytes(), core_.kept_bytes))
+               : 0;
+  }
+
+  bool synchronize() override {
+    const pool_scope scope{core_};
+    return core_.idle.synchronize();
   }
 
   std::size_t trim(std::size_t bytes, std::size_t floor) {
@@ -82,34 +116,74 @@ class pool_state final : public account {
   }
 
   std::size_t synchronize_and_trim(std::size_t floor) {
-    const pool_scope scope{core_};
-    core_.idle.synchronize();
+    synchronize();
     return trim(SIZE_MAX, floor);
   }
 
   void take_kept_pages() {
     const pool_scope scope{core_};
     try {
-      top_up_kept_pages();
+      top_up_kept_pages(core_);
     } catch (const lack_of_room& lack) {
-      escalation{core_, *this, {{}, core_.kept_bytes, granule_bytes, core_.kept_bytes}}.refuse(
-          lack.bound);
+      refuse(core_, core_.kept_bytes, lack.bound);
     }
   }
 
  private:
+  CUdeviceptr allocate_tagged(stream_ref stream, std::size_t bytes, std::size_t alignment,
+                              std::uint32_t tag) {
+    if (bytes - 1 >= max_extent_bytes || !is_valid_alignment(alignment)) {
+      return allocate_nothing(bytes, alignment);
+    }
+    const request wanted{streams_.identify(stream), round_up(bytes, granule_bytes), alignment,
+                         bytes, tag};
+    if (wanted.stream.capturing) {
+      refuse_allocation_in_capture();
+    }
+    arena_lock home = core_.arenas.lock_for(wanted.bytes);
+    const CUdeviceptr address = home.mutex()->allocate(wanted);
+    home.unlock();
+    return address != 0 ? address : allocate_slowly(*home.mutex(), wanted);
+  }
+
   [[gnu::noinline]] CUdeviceptr allocate_slowly(arena& home, const request& wanted) {
-    const pool_scope scope{core_};
-    try {
-      return escalation{core_, *this, wanted}.allocate(home);
-    } catch (...) {
-      // Kept pages may have been given up to make room, in vain.
+    for (;;) {
       try {
-        top_up_kept_pages();
-      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the first one counts
+        const pool_scope scope{core_};
+        return escalation{core_, *this, wanted}.allocate(home);
+      } catch (const out_of_memory& refused) {
+        if (!ask_for_room(refused.shortage())) {
+          throw;
+        }
       }
+    }
+  }
+
+  /// Runs the user's callback, unless it is the callback that is allocating.
+  bool ask_for_room(const memory_shortage& shortage) const {
+    thread_local const pool_state* asking = nullptr;
+    if (!on_out_of_memory_ || asking == this) {
+      return false;
+    }
+    const pool_state* outer = std::exchange(asking, this);
+    try {
+      const bool retry = on_out_of_memory_(shortage);
+      asking = outer;
+      return retry;
+    } catch (...) {
+      asking = outer;
       throw;
     }
+  }
+
+  [[gnu::noinline]] CUdeviceptr allocate_nothing(std::size_t bytes, std::size_t alignment) {
+    check_request(bytes, alignment);
+    if (bytes > 0) {
+      const pool_scope scope{core_};
+      const room left = core_.budget.room_to_grow();
+      refuse(core_, bytes, bytes > left.bytes ? left.bound : memory_bound::address_space);
+    }
+    return 0;
   }
 
   [[gnu::noinline]] void free_slowly(arena& home, extent* block, stream_identity stream) noexcept {
@@ -133,57 +207,10 @@ class pool_state final : public account {
     home.free(block, *own, stream);
   }
 
-  void top_up_kept_pages() {
-    arena& large = core_.arenas.large();
-    const arena_lock locked{large};
-    if (const std::size_t missing = subtract_or_zero(core_.kept_bytes, core_.budget.held_bytes())) {
-      growth{large.space(), large.pages(), large.space().settled()}.add_hole(missing, missing);
-      core_.budget.note_peak();
-    }
-  }
-
-  [[gnu::noinline]] CUdeviceptr allocate_nothing(std::size_t bytes, std::size_t alignment) {
-    if (!is_power_of_two(alignment) || alignment > max_alignment) {
-      throw std::invalid_argument{"vramkit: bad alignment " + std::to_string(alignment) +
-                                  ": it must be a power of two, and at most 2 MiB"};
-    }
-    if (bytes > max_request_bytes) {
-      throw std::length_error{"vramkit: size overflow: " + std::to_string(bytes) +
-                              " bytes is more than any device has. Was a negative size converted?"};
-    }
-    if (bytes > 0) {
-      const pool_scope scope{core_};
-      const room left = core_.budget.room_to_grow();
-      escalation{core_, *this, {{}, bytes, alignment, bytes}}.refuse(
-          bytes > left.bytes ? left.bound : memory_bound::address_space);
-    }
-    return 0;
-  }
-
-  [[noreturn, gnu::noinline]] static void refuse_capture() {
-    throw error{error_cause::capturing,
-                "cannot allocate on a stream that is capturing a graph: allocate before the "
-                "capture begins"};
-  }
-
-  [[gnu::noinline]] void reject_free(CUdeviceptr address, std::size_t bytes,
-                                     const extent* block) noexcept {
-    ++rejected_frees_;
-    static_cast<void>(
-        block == nullptr
-            ? std::fprintf(stderr,
-                           "vramkit: deallocate(0x%llx, %zu) ignored: no live block of this pool "
-                           "starts there (a double free or a foreign pointer)\n",
-                           address, bytes)
-            : std::fprintf(stderr,
-                           "vramkit: deallocate(0x%llx, %zu) ignored: wrong size, the block there "
-                           "has %zu bytes\n",
-                           address, bytes, static_cast<std::size_t>(block->requested_bytes)));
-  }
-
   pool_core core_;
   stream_reader streams_{core_.context};
   std::atomic<std::size_t> rejected_frees_{0};
+  decltype(pool_options::on_out_of_memory) on_out_of_memory_;
 };
 
 }  // namespace detail

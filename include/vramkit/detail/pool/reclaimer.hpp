@@ -22,17 +22,17 @@ class reclaimer {
     const std::lock_guard lock{shedding_};
     std::size_t bytes = release_leaving();
     arenas_->for_each([&](arena& source) {
-      if (&source == except || bytes >= wanted) {
-        return;
+      if (&source != except && bytes < wanted) {
+        bytes += shed_locked(source, wanted - bytes, SIZE_MAX, floor);
       }
-      {
-        const arena_lock locked{source};
-        source.shed(wanted - bytes, subtract_or_zero(budget_->held_bytes(), floor),
-                    std::not_fn(is_loan), leaving_);
-      }
-      bytes += release_leaving();  // with the arena unlocked, since freeing a segment waits
     });
     return bytes;
+  }
+
+  /// Gives back at most `most` bytes of one arena's pages.
+  void shed_from(arena& source, std::size_t most, std::size_t floor) {
+    const std::lock_guard lock{shedding_};
+    shed_locked(source, most, most, floor);
   }
 
   /// Hands wholly idle loans back to the large arena, and says whether there were any.
@@ -79,6 +79,15 @@ class reclaimer {
 
  private:
   static bool is_loan(const page& known) noexcept { return known.kind() == page_kind::loan; }
+
+  std::size_t shed_locked(arena& source, std::size_t wanted, std::size_t most, std::size_t floor) {
+    {
+      const arena_lock locked{source};
+      source.shed(wanted, std::min(most, subtract_or_zero(budget_->held_bytes(), floor)),
+                  std::not_fn(is_loan), leaving_);
+    }
+    return release_leaving();  // with the arena unlocked, since freeing a segment waits
+  }
 
   std::size_t release_leaving() {
     std::size_t bytes = 0;

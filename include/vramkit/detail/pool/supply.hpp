@@ -145,7 +145,9 @@ class supply {
 
   void add_pages(lane& own, const usable_space& usable, const request& wanted,
                  std::size_t stitchable_bytes) {
-    growth step{*space_, pages_, *own.holes};
+    // Where streams share small pages, a new one is anyone's, or each would come to have its own.
+    const bool shared = !pages_.options().for_large_blocks && space_->lanes().stream_count() > 1;
+    growth step{*space_, pages_, shared ? space_->settled() : *own.holes};
     if (can_stitch()) {
       step.add_for_block(usable, wanted.bytes, wanted.alignment, stitchable_bytes);
     } else {

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <vramkit/detail/process_wide.hpp>
+
+#include <cuda.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <cstdio>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// A CSV field that a spreadsheet keeps as text, on one line.
+inline std::string quote_tag(std::string_view tag) {
+  if (tag.empty()) {
+    return {};
+  }
+  const bool looks_like_formula = std::string_view{"=+-@'"}.find(tag[0]) != std::string_view::npos;
+  std::string field = looks_like_formula ? "\"'" : "\"";
+  for (const char letter : tag) {
+    const bool control = static_cast<unsigned char>(letter) < ' ' || letter == '\x7F';
+    field.append(letter == '"' ? 2 : 1, control ? ' ' : letter);
+  }
+  return field + '"';
+}
+
+/// A file in RMM's log format, with a column for the tag. Each row is written at once, so a crash
+/// loses none. The file stays open for as long as the process lives.
+class allocation_log {
+ public:
+  explicit allocation_log(const std::string& path) : file_{std::fopen(path.c_str(), "we")} {
+    if (file_ == nullptr) {
+      // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc's is safe for known errors
+      const std::string reason = std::strerror(errno);
+      throw std::invalid_argument{"vramkit: cannot write the allocation log \"" + path +
+                                  "\" (pool_options::log_path or VRAMKIT_LOG): " + reason};
+    }
+    flush(std::fputs("Thread,Time,Action,Pointer,Size,Stream,Tag\n", file_));
+  }
+
+  void write(const char* action, CUdeviceptr address, std::size_t bytes, CUstream stream,
+             std::string_view tag) noexcept {
+    using std::chrono::microseconds;
+    constexpr long long second = 1'000'000;
+    const long long time = std::chrono::duration_cast<microseconds>(
+                               std::chrono::system_clock::now().time_since_epoch())
+                               .count() %
+                           (86'400 * second);
+    std::array<char, 24> pointer{"(nil)"};
+    if (address != 0) {
+      static_cast<void>(std::snprintf(pointer.data(), pointer.size(), "0x%llx", address));
+    }
+    try {
+      flush(std::fprintf(file_, "%zu,%02lld:%02lld:%02lld.%06lld,%s,%s,%zu,0x%zx,%s\n",
+                         static_cast<std::size_t>(thread_serial()), time / (3600 * second),
+                         time / (60 * second) % 60, time / second % 60, time % second, action,
+                         pointer.data(), bytes,
+                         stream == CU_STREAM_LEGACY ? 0 : reinterpret_cast<std::uintptr_t>(stream),
+                         quote_tag(tag).c_str()));
+    } catch (const std::bad_alloc&) {
+      flush(EOF);
+    }
+  }
+
+ private:
+  void flush(int written) noexcept {
+    if ((written < 0 || std::fflush(file_) != 0) && !failed_.exchange(true)) {
+      std::perror("vramkit: the allocation log is incomplete");
+    }
+  }
+
+  std::FILE* file_;
+  std::atomic<bool> failed_{false};
+};
+
+struct allocation_logs {
+  static constexpr const char* process_key = "allocation_logs";
+  std::mutex mutex;
+  std::map<std::string, allocation_log> by_path;
+};
+
+inline std::string replace_all(std::string text, std::string_view mark, const std::string& value) {
+  for (std::size_t at = text.find(mark); at != std::string::npos; at = text.find(mark, at)) {
+    text.replace(at, mark.size(), value);
+  }
+  return text;
+}
+
+/// Pools that name the same path share one log. Null for an empty path.
+inline allocation_log* open_log(const std::string& pattern, int device) {
+  if (pattern.empty()) {
+    return nullptr;
+  }
+  const std::string path = replace_all(replace_all(pattern, "{pid}", std::to_string(getpid())),
+                                       "{device}", std::to_string(device));
+  auto& all = process_wide<allocation_logs>();
+  const std::lock_guard lock{all.mutex};
+  return &all.by_path.try_emplace(path, path).first->second;
+}
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <vramkit/detail/pool/pool_core.hpp>
+
+#include <algorithm>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// A pool's free space, counting what only a wait would make usable.
+struct free_space {
+  std::size_t idle_page_bytes = 0;
+  std::size_t largest_run_bytes = 0;
+};
+
+inline free_space survey_free_space(const pool_core& core) {
+  free_space found;
+  core.arenas.for_each([&](arena& next) {
+    const arena_lock locked{next};
+    const std::vector<free_run> runs = usable_space::after_any_wait(next.space()).runs();
+    for (const free_run& run : runs) {
+      found.largest_run_bytes = std::max(found.largest_run_bytes, run.bytes());
+    }
+    for (const idle_page& known : next.pages().idle_pages(runs)) {
+      found.idle_page_bytes += known.idle->kind() == page_kind::loan ? 0 : known.idle->bytes();
+    }
+  });
+  return found;
+}
+
+/// The most that one request could get: idle pages, here and in sibling pools, and the room that is
+/// left. Needs a `pool_scope`, and no arena locked.
+inline std::size_t available_bytes(pool_core& core, const account& self) {
+  core.idle.return_loans();
+  const free_space own = survey_free_space(core);
+  std::size_t reachable = own.idle_page_bytes;
+  for (const auto& sibling : core.ledger->accounts()) {
+    reachable += sibling.get() == &self ? 0 : sibling->sheddable_bytes();
+  }
+  reachable =
+      subtract_or_zero(reachable + core.ledger->room_to_grow().bytes, core.ledger->excess_bytes());
+  reachable =
+      std::min(reachable, own.idle_page_bytes +
+                              subtract_or_zero(core.budget.limit().value_or(max_request_bytes),
+                                               core.budget.held_bytes()));
+  return std::max(round_down(reachable, core.pages.smallest_page_bytes), own.largest_run_bytes);
+}
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vramkit/detail/pool/tags.hpp>
+
+#include <new>
+#include <string>
+
+VRAMKIT_NAMESPACE_BEGIN
+
+/// While it lives, this thread's allocations, from any pool, carry the name. The innermost tag
+/// counts, and an empty name means none.
+class scoped_tag {
+ public:
+  [[nodiscard]] explicit scoped_tag(const std::string& name) {
+    if (!names_->set_current(name.empty() ? nullptr : &names_->intern(name))) {
+      throw std::bad_alloc{};
+    }
+  }
+  scoped_tag(const scoped_tag&) = delete;
+  scoped_tag& operator=(const scoped_tag&) = delete;
+  ~scoped_tag() { static_cast<void>(names_->set_current(outer_)); }
+
+ private:
+  detail::tag_names* names_ = &detail::process_wide<detail::tag_names>();
+  const detail::tag_name* outer_ = names_->current();
+};
+
+VRAMKIT_NAMESPACE_END
