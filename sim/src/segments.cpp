@@ -206,3 +206,28 @@ CUresult cuMemFreeHost(void* host) {
     }
   });
 }
+
+CUresult cuMemHostRegister_v2(void* host, std::size_t bytes, unsigned /*flags*/) {
+  return driver_call(__func__, [&](machine& sim) {
+    current_device(sim);
+    require(host != nullptr && bytes != 0);
+    refuse_unsafe_call(sim);
+    require(sim.registered.insert(host).second, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+  });
+}
+
+CUresult cuMemHostUnregister(void* host) {
+  return driver_call(__func__, [&](machine& sim) {
+    current_device(sim);
+    refuse_unsafe_call(sim);
+    require(sim.registered.erase(host) == 1, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+  });
+}
+
+CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr* address, void* host, unsigned /*flags*/) {
+  return driver_call(__func__, [&](machine& sim) {
+    current_device(sim);
+    require(sim.registered.count(host) == 1);
+    output(address) = reinterpret_cast<CUdeviceptr>(host);
+  });
+}

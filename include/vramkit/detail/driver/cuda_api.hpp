@@ -36,6 +36,9 @@
   X(memory_info, cuMemGetInfo_v2)                             \
   X(segment_allocate, cuMemAlloc_v2)                          \
   X(segment_free, cuMemFree_v2)                               \
+  X(host_register, cuMemHostRegister_v2)                      \
+  X(host_unregister, cuMemHostUnregister)                     \
+  X(host_device_address, cuMemHostGetDevicePointer_v2)        \
   X(page_granularity, cuMemGetAllocationGranularity)          \
   X(address_reserve, cuMemAddressReserve)                     \
   X(address_free, cuMemAddressFree)                           \
