@@ -22,6 +22,10 @@ class page_budget {
   page_budget(device_ledger& ledger, std::optional<std::size_t> limit)
       : ledger_{&ledger}, limit_{limit} {}
 
+  /// For pages that count against a pool's limit but are not the pool's.
+  explicit page_budget(page_budget* host)
+      : ledger_{host->ledger_}, limit_{host->limit_}, limited_{host->limited_} {}
+
   [[nodiscard]] device_ledger& ledger() const noexcept { return *ledger_; }
   [[nodiscard]] std::optional<std::size_t> limit() const noexcept { return limit_; }
   [[nodiscard]] std::size_t held_bytes() const noexcept { return held_; }
@@ -30,19 +34,19 @@ class page_budget {
   /// Holds only while the ledger's growth lock does.
   [[nodiscard]] room room_to_grow() const {
     const room outer = ledger_->room_to_grow();
-    if (limit_ && subtract_or_zero(*limit_, held_) <= outer.bytes) {
-      return {subtract_or_zero(*limit_, held_), memory_bound::pool_limit};
-    }
-    return outer;
+    const std::size_t left = subtract_or_zero(limit_.value_or(0), *limited_);
+    return limit_ && left <= outer.bytes ? room{left, memory_bound::pool_limit} : outer;
   }
 
   void add(std::size_t bytes) noexcept {
     held_ += bytes;
+    *limited_ += bytes;
     ledger_->add_pages(bytes);
   }
 
   void remove(std::size_t bytes) noexcept {
     held_ -= bytes;
+    *limited_ -= bytes;
     ledger_->remove_pages(bytes);
   }
 
@@ -59,6 +63,8 @@ class page_budget {
   std::optional<std::size_t> limit_;
   std::atomic<std::size_t> held_{0};
   std::atomic<std::size_t> peak_{0};
+  std::atomic<std::size_t> held_with_guests_{0};
+  std::atomic<std::size_t>* limited_ = &held_with_guests_;
 };
 
 /// Like `check`, but a full device is a `lack_of_room`.
