@@ -1,0 +1,68 @@
+#pragma once
+
+#include <vramkit/detail/driver/check.hpp>
+#include <vramkit/detail/kernel/cursor.hpp>
+#include <vramkit/detail/kernel/host_line.hpp>
+#include <vramkit/stream.hpp>
+
+#include <vector>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail::kernel {
+
+/// A heap's records in host memory, to read or change while no kernel uses them. This way the
+/// library needs no kernel of its own. Needs the context to be current.
+class books_copy {
+ public:
+  /// All zero, which is a heap with nothing adopted.
+  books_copy(int device, CUdeviceptr home, unsigned end_chunk)
+      : lines_(books_bytes(end_chunk) / sizeof(lone_word)), stream_{device}, home_{home} {}
+
+  [[nodiscard]] books& all() noexcept { return *reinterpret_cast<books*>(lines_.data()); }
+
+  void download() { copy(host_address(), home_); }
+  void upload() { copy(home_, host_address()); }
+
+  /// Takes those of the pages that have no live block out of the heap, and returns them.
+  std::vector<chunk_run> remove_empty(const std::vector<chunk_run>& pages, mailbox& mail) {
+    host_line{all(), mail}.adopt_grants();
+    drain_cursors(all());
+    growth_record& growth = all().growth;
+    std::vector<chunk_run> empty;
+    unsigned end = 0;
+    for (const chunk_run run : pages) {
+      if (free_chunks{all()}.take(run)) {
+        empty.push_back(run);
+        growth.backed_chunks -= run.count;
+      } else {
+        end = run.first + run.count;
+      }
+    }
+    while (all().region_count > divide_up(end, region_chunks)) {
+      const auto last = static_cast<unsigned>(--all().region_count);
+      for (unsigned set = 0; set < set_count; ++set) {
+        chunk_set{all(), set}.forget(last);
+      }
+    }
+    growth.end_chunk = end;
+    growth.adopted_grants = 0;
+    lines_.resize(books_bytes(end) / sizeof(lone_word));
+    return empty;
+  }
+
+ private:
+  [[nodiscard]] CUdeviceptr host_address() { return reinterpret_cast<CUdeviceptr>(lines_.data()); }
+
+  void copy(CUdeviceptr to, CUdeviceptr from) const {
+    check(cuda().copy_async(to, from, lines_.size() * sizeof(lone_word), stream_.get()),
+          "copying a kernel allocator's records");
+    stream_.synchronize();
+  }
+
+  std::vector<lone_word> lines_;
+  stream stream_;
+  CUdeviceptr home_;
+};
+
+}  // namespace detail::kernel
+VRAMKIT_NAMESPACE_END

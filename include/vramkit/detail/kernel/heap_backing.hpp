@@ -1,0 +1,162 @@
+#pragma once
+
+#include <vramkit/detail/kernel/books_copy.hpp>
+#include <vramkit/detail/kernel/heap_pages.hpp>
+#include <vramkit/detail/kernel/host_mailbox.hpp>
+#include <vramkit/pool.hpp>
+#include <vramkit/types/kernel_allocator_failures.hpp>
+#include <vramkit/types/kernel_allocator_options.hpp>
+
+#include <algorithm>
+#include <mutex>
+#include <string>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail::kernel {
+
+/// The host's side of a heap: gives it pages when a kernel or the program asks, and takes empty
+/// ones back. All but `serve` need a `pool_scope`.
+class heap_backing {
+ public:
+  heap_backing(pool_state& host, page_budget& budget, const kernel_allocator_options& options)
+      : host_{&host},
+        ledger_{&budget.ledger()},
+        unit_{backing_for(pool_backend::virtual_memory, budget).smallest_page_bytes},
+        most_bytes_{std::min(ledger_->total_bytes(), budget.limit().value_or(SIZE_MAX))},
+        pages_{budget, std::max(most_bytes_, unit_), unit_},
+        // Grants are forgotten only by a trim, and none is less than a page of the range.
+        mail_{2 * most_bytes_ / unit_ + 2} {
+    reserve(unit_);
+    books_copy fresh{ledger_->device(), pages_.records(), 0};
+    fresh.all().patience_ns = static_cast<word>(std::chrono::nanoseconds{options.patience}.count());
+    fresh.all().grows = options.grows ? 1 : 0;
+    fresh.upload();
+  }
+
+  [[nodiscard]] heap_view view() const noexcept {
+    return {reinterpret_cast<books*>(pages_.records()),
+            reinterpret_cast<mailbox*>(mail_.device_address()), pages_.base()};
+  }
+
+  /// Throws `lack_of_room`.
+  void reserve(std::size_t bytes) {
+    const std::lock_guard lock{mutex_};
+    if (const std::size_t missing = subtract_or_zero(bytes, pages_.block_bytes())) {
+      extend_or_shed({missing, missing});
+    }
+  }
+
+  /// Answers the device's request, and says whether there was one.
+  bool serve() noexcept {
+    if (!mail_.has_request()) {
+      return false;
+    }
+    const std::lock_guard lock{mutex_};
+    if (mail_.has_request()) {
+      mail_.answer(mail_.has_unseen_grants() ? failure::none : try_to_grow());
+    }
+    return true;
+  }
+
+  /// No kernel may be using the heap.
+  std::size_t trim(const page_budget& budget) {
+    const std::lock_guard lock{mutex_};
+    books_copy copy{ledger_->device(), pages_.records(), pages_.end_chunk()};
+    copy.download();
+    const std::vector<chunk_run> empty = copy.remove_empty(pages_.runs(), mail_.contents());
+    copy.upload();
+    mail_.start_over();
+    const std::size_t before = budget.held_bytes();
+    pages_.shrink(empty);
+    return before - budget.held_bytes();
+  }
+
+  [[nodiscard]] kernel_allocator_failures failures() const {
+    books_copy copy{ledger_->device(), pages_.records(), 0};
+    copy.download();
+    const auto count = [&](failure cause) {
+      return copy.all().failures[static_cast<unsigned>(cause)];
+    };
+    const std::lock_guard lock{mutex_};
+    return {count(failure::too_large),     count(failure::pool_limit),
+            count(failure::process_limit), count(failure::device_memory),
+            count(failure::growth_is_off), count(failure::timed_out),
+            count(failure::driver_error),  driver_message_,
+            count(failure::bad_free)};
+  }
+
+ private:
+  failure try_to_grow() noexcept {
+    try {
+      const pool_scope scope{host_->core()};
+      grow();
+      return failure::none;
+    } catch (const lack_of_room& lack) {
+      if (lack.bound == memory_bound::pool_limit) {
+        return failure::pool_limit;
+      }
+      return lack.bound == memory_bound::process_limit ? failure::process_limit
+                                                       : failure::device_memory;
+    } catch (const std::exception& fault) {
+      driver_message_ = fault.what();
+      return failure::driver_error;
+    }
+  }
+
+  /// Gives what all the waiting threads need in one step, and a sixteenth of the heap ahead.
+  void grow() {
+    const mailbox& request = mail_.contents();
+    const std::size_t run = receive(request.run_chunks) * chunk_bytes;
+    const std::size_t tail = receive(request.tail_chunks) * chunk_bytes;
+    const std::size_t wanted =
+        std::max<std::size_t>(run, receive(request.wanted_chunks) * chunk_bytes);
+    const std::size_t most = wanted + std::max(unit_, (pages_.block_bytes() + wanted) / 16);
+    if (run > 0) {
+      try {
+        extend_or_shed({wanted, most, tail});
+        return;
+      } catch (const lack_of_room&) {  // NOLINT(bugprone-empty-catch): some can still be served
+      }
+    }
+    mail_.grant(pages_.extend({std::max<std::size_t>(run, chunk_bytes), most, tail}));
+  }
+
+  void extend_or_shed(const growth_wish& wish) {
+    // Other threads may take the room that each round makes, so the rounds are counted.
+    for (unsigned rounds_left = 8;; --rounds_left) {
+      try {
+        mail_.grant(pages_.extend(wish));
+        return;
+      } catch (const lack_of_room& lack) {
+        if (rounds_left == 0 || shed_pools(lack) == 0) {
+          throw;
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] std::size_t shed_pools(const lack_of_room& lack) const {
+    if (lack.bound == memory_bound::address_space) {
+      return 0;
+    }
+    std::size_t bytes = host_->shed(lack.missing_bytes);
+    if (lack.bound != memory_bound::pool_limit) {
+      for (const auto& sibling : ledger_->accounts()) {
+        bytes += bytes < lack.missing_bytes ? sibling->shed(lack.missing_bytes - bytes) : 0;
+      }
+    }
+    return bytes;
+  }
+
+  pool_state* host_;
+  device_ledger* ledger_;
+  std::size_t unit_;
+  std::size_t most_bytes_;
+  mutable std::mutex mutex_;
+  heap_pages pages_;
+  host_mailbox mail_;
+  std::string driver_message_;
+};
+
+}  // namespace detail::kernel
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <vramkit/detail/driver/owned_stream.hpp>
+#include <vramkit/types/stream_ref.hpp>
+
+#include <memory>
+#include <mutex>
+#include <set>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail::kernel {
+
+/// The streams whose kernels may use a heap. Their work is queued after the library last sees
+/// them, so no event can cover it, and a plain handle may be dead by the time of a wait. Only a
+/// `vramkit::stream` can be kept and waited for alone; any other means the whole context.
+class used_streams {
+ public:
+  void add(stream_ref stream) {
+    const owned_stream* owner = stream_access::owner(stream);
+    const std::lock_guard lock{mutex_};
+    if (owner != nullptr && !whole_context_ && kept_.size() < most_kept && !is_capturing(*owner)) {
+      kept_.insert(owner->shared_from_this());
+    } else {
+      whole_context_ = true;
+      kept_.clear();
+    }
+  }
+
+  /// Needs the context to be current.
+  void synchronize() const {
+    std::unique_lock lock{mutex_};
+    const bool whole_context = whole_context_;
+    const auto kept = kept_;
+    lock.unlock();
+    if (whole_context) {
+      check(cuda().context_synchronize(), "waiting for the kernels that use a kernel allocator");
+    }
+    for (const auto& stream : kept) {
+      check(cuda().stream_synchronize(stream->handle()),
+            "waiting for the kernels that use a kernel allocator");
+    }
+  }
+
+ private:
+  static constexpr std::size_t most_kept = 64;
+
+  /// A graph can be launched on any stream.
+  static bool is_capturing(const owned_stream& stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    return cuda().stream_is_capturing(stream.handle(), &status) != CUDA_SUCCESS ||
+           status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  mutable std::mutex mutex_;
+  std::set<std::shared_ptr<const owned_stream>> kept_;
+  bool whole_context_ = false;
+};
+
+}  // namespace detail::kernel
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,41 @@
+#pragma once
+
+// One ref for a whole source file, so that deep device functions need no extra parameter. All that
+// is here is private to the file that includes it.
+
+#include <vramkit/kernel_allocator.cuh>
+
+#include <cuda_runtime.h>
+
+#include <string>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail::kernel {
+static __constant__ kernel_allocator_ref installed_ref;
+}  // namespace detail::kernel
+
+/// Sets this file's ref for kernels on any stream. First waits for the device, since a running
+/// kernel may be using the one before. The allocator's device must be the current one.
+[[maybe_unused]] static void install_kernel_allocator(const kernel_allocator& allocator) {
+  // A default stream makes the allocator wait for the whole context from now on.
+  const kernel_allocator_ref ref = allocator.ref(cudaStreamPerThread);
+  cudaError_t result = cudaDeviceSynchronize();
+  if (result == cudaSuccess) {
+    result = cudaMemcpyToSymbol(detail::kernel::installed_ref, &ref, sizeof ref);
+  }
+  if (result == cudaSuccess) {
+    result = cudaDeviceSynchronize();
+  }
+  if (result != cudaSuccess) {
+    throw error{error_cause::driver_call,
+                std::string{"installing a kernel allocator failed: "} + cudaGetErrorString(result),
+                result};
+  }
+}
+
+/// Until one is installed, it returns null for every request.
+[[maybe_unused]] static __device__ kernel_allocator_ref installed_kernel_allocator() {
+  return detail::kernel::installed_ref;
+}
+
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <vramkit/detail/kernel/allocator_state.hpp>
+#include <vramkit/kernel_allocator_ref.cuh>
+#include <vramkit/pool.hpp>
+#include <vramkit/types/kernel_allocator_failures.hpp>
+#include <vramkit/types/kernel_allocator_options.hpp>
+#include <vramkit/types/stream_ref.hpp>
+
+#include <cstddef>
+#include <memory>
+
+VRAMKIT_NAMESPACE_BEGIN
+
+/// Owns a heap that kernels allocate from, and that grows while they run. Its pages count against
+/// the pool's limit. Plain C++ can own one too.
+class kernel_allocator {
+ public:
+  explicit kernel_allocator(const pool& limits = default_pool(),
+                            const kernel_allocator_options& options = {})
+      : state_{detail::kernel::allocator_state::open(limits, options)} {}
+  kernel_allocator(const kernel_allocator&) = delete;
+  kernel_allocator& operator=(const kernel_allocator&) = delete;
+
+  /// Waits for the whole context, then frees every block.
+  ~kernel_allocator() { state_->close(); }
+
+  /// For kernels queued on `stream` from now on.
+  [[nodiscard]] kernel_allocator_ref ref(stream_ref stream) const {
+    return detail::kernel::ref_access::make(state_->view_for(stream));
+  }
+
+  /// Grows the space for blocks to at least `bytes` in all, or throws `out_of_memory`. Waits for
+  /// no kernel.
+  void reserve(std::size_t bytes) { state_->reserve(bytes); }
+
+  /// Waits for the streams given to `ref`, returns every empty page, and says how many bytes.
+  /// Meanwhile no other thread may launch a kernel that uses this allocator.
+  std::size_t trim() { return state_->trim(); }
+
+  /// What nvidia-smi charges for the heap and its records.
+  [[nodiscard]] std::size_t held_bytes() const { return state_->stats().held_bytes; }
+
+  /// Waits for the streams given to `ref`.
+  [[nodiscard]] kernel_allocator_failures failures() const { return state_->failures(); }
+
+ private:
+  std::shared_ptr<detail::kernel::allocator_state> state_;
+};
+
+VRAMKIT_NAMESPACE_END
