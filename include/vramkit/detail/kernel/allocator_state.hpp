@@ -146,7 +146,12 @@ class allocator_state final : public account, public std::enable_shared_from_thi
                                ? budget_.ledger().process_limit()
                                : budget_.limit();
     shortage.device_free_bytes = device_ledger::free_bytes();
-    throw out_of_memory{shortage, describe_shortage(name_, budget_.ledger().device(), shortage)};
+    throw out_of_memory{
+        shortage, "out of memory: \"" + name_ + "\" on device " +
+                      std::to_string(budget_.ledger().device()) + " was asked for " +
+                      format_bytes(bytes) + ", which would pass " + describe_bound(lack.bound) +
+                      " by " + format_bytes(lack.missing_bytes) + ". It holds " +
+                      format_bytes(shortage.held_bytes) + ". " + advice_for(shortage) + "."};
   }
 
   std::shared_ptr<pool_state> host_;
