@@ -48,7 +48,8 @@ bool serves(const kernel_allocator& allocator, std::size_t bytes) {
   return block != nullptr;
 }
 
-/// Fills the heap with blocks of the sizes that `next` gives, empties it, and says how much it took.
+/// Fills the heap with blocks of the sizes that `next` gives, empties it, and says how much it
+/// took.
 template <class Next>
 std::size_t capacity(const kernel_allocator& allocator, Next next) {
   const kernel_actor thread{allocator};

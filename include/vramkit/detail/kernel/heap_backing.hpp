@@ -110,7 +110,7 @@ class heap_backing {
     const std::size_t tail = receive(request.tail_chunks) * chunk_bytes;
     const std::size_t wanted =
         std::max<std::size_t>(run, receive(request.wanted_chunks) * chunk_bytes);
-    const std::size_t most = wanted + std::max(unit_, (pages_.block_bytes() + wanted) / 16);
+    const std::size_t most = wanted + std::max(unit_, (pages_.block_bytes() + wanted - tail) / 16);
     if (run > 0) {
       try {
         extend_or_shed({wanted, most, tail});

@@ -31,10 +31,14 @@ class page_budget {
   [[nodiscard]] std::size_t held_bytes() const noexcept { return held_; }
   [[nodiscard]] std::size_t peak_bytes() const noexcept { return peak_; }
 
+  [[nodiscard]] std::size_t left_under_limit() const noexcept {
+    return subtract_or_zero(limit_.value_or(max_request_bytes), *limited_);
+  }
+
   /// Holds only while the ledger's growth lock does.
   [[nodiscard]] room room_to_grow() const {
     const room outer = ledger_->room_to_grow();
-    const std::size_t left = subtract_or_zero(limit_.value_or(0), *limited_);
+    const std::size_t left = left_under_limit();
     return limit_ && left <= outer.bytes ? room{left, memory_bound::pool_limit} : outer;
   }
 

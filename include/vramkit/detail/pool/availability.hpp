@@ -39,10 +39,7 @@ inline std::size_t available_bytes(pool_core& core, const account& self) {
   }
   reachable =
       subtract_or_zero(reachable + core.ledger->room_to_grow().bytes, core.ledger->excess_bytes());
-  reachable =
-      std::min(reachable, own.idle_page_bytes +
-                              subtract_or_zero(core.budget.limit().value_or(max_request_bytes),
-                                               core.budget.held_bytes()));
+  reachable = std::min(reachable, own.idle_page_bytes + core.budget.left_under_limit());
   return std::max(round_down(reachable, core.pages.smallest_page_bytes), own.largest_run_bytes);
 }
 
