@@ -6,6 +6,7 @@
 #include <vramkit/copy.hpp>
 #include <vramkit/device_buffer.hpp>
 #include <vramkit/device_heap.hpp>
+#include <vramkit/device_heap_size.hpp>
 #include <vramkit/device_span.hpp>
 #include <vramkit/devices.hpp>
 #include <vramkit/fill.hpp>
