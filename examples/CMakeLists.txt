@@ -36,6 +36,10 @@ target_link_libraries(quick_start PRIVATE vramkit_warnings)
 test_example_on_simulation(quick_start --simulated)
 test_example_on_gpu(quick_start)
 
+add_executable(completions completions.cu)
+target_link_libraries(completions PRIVATE vramkit::vramkit vramkit_warnings)
+test_example_on_gpu(completions)
+
 add_custom_target(demo
   COMMAND ${CMAKE_COMMAND} -DEXAMPLE=$<TARGET_FILE:quick_start>
           "-DUSE_SIMULATION=${vramkit_use_simulation}" ${run_example}
