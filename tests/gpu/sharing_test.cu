@@ -321,16 +321,21 @@ TEST(Sharing, AKernelStillLoadsOnAFullCardAndTheReportShowsIt) {
 }
 
 #ifdef VRAMKIT_SMI
+std::string output_of(const char* command) {
+  // NOLINTNEXTLINE(bugprone-command-processor): a fixed command
+  const std::unique_ptr<FILE, int (*)(FILE*)> output{popen(command, "r"), pclose};
+  std::string text(1U << 16U, '\0');
+  text.resize(std::fread(text.data(), 1, text.size(), output.get()));
+  return text;
+}
+
 TEST(Sharing, VramkitSmiAgreesWithNvidiaSmi) {
   const std::array<other_process, 2> processes{other_process{"allocate_and_free"},
                                                other_process{"free_and_trim"}};
   processes[0].await_step();  // and no further, so that the figures hold still
   processes[1].await_step();
-  // NOLINTNEXTLINE(bugprone-command-processor): a fixed command
-  const std::unique_ptr<FILE, int (*)(FILE*)> output{popen("'" VRAMKIT_SMI "'", "r"), pclose};
-  std::string text(1U << 16U, '\0');
-  text.resize(std::fread(text.data(), 1, text.size(), output.get()));
-
+  vramkit::detail::cuda();  // starts CUDA here before either program looks
+  const std::string text = output_of("'" VRAMKIT_SMI "'");
   const auto field = [](const std::string& name) {
     const std::string line = nvidia_smi("--query-gpu=" + name);
     return line.substr(0, line.find('\n'));
@@ -347,6 +352,17 @@ TEST(Sharing, VramkitSmiAgreesWithNvidiaSmi) {
     EXPECT_THAT(text,
                 HasSubstr("process " + std::to_string(pid) + ": " + std::to_string(mib) + " MiB"));
   }
+}
+
+// Asks nvidia-smi directly, since naming the card by CUDA's number would wake it.
+TEST(Sharing, VramkitSmiAgreesWithNvidiaSmiOnAnIdleCard) {
+  std::istringstream figures{
+      output_of("nvidia-smi --query-gpu=memory.used,memory.free --format=csv,noheader,nounits")};
+  std::vector<testing::Matcher<std::string>> cards;
+  for (std::string used, free; std::getline(figures >> std::ws, used, ',') >> free;) {
+    cards.push_back(HasSubstr(" " + used.append(" used, ").append(free) + " free"));
+  }
+  EXPECT_THAT(output_of("'" VRAMKIT_SMI "'"), testing::AnyOfArray(cards));
 }
 #endif
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <exception>
 #include <iostream>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -15,6 +16,19 @@ using namespace vramkit::literals;
 /// Rounded up, as nvidia-smi does.
 std::string mib(std::optional<std::size_t> bytes) {
   return bytes ? std::to_string((*bytes + 1_MiB - 1) / 1_MiB) : "n/a";
+}
+
+/// By UUID. Starting CUDA takes a few MiB of an idle card, which nvidia-smi does not show once this
+/// program has ended.
+std::map<std::string, vramkit::card_memory> memory_before_cuda_starts() {
+  std::map<std::string, vramkit::card_memory> cards;
+  for (unsigned index = 0; const auto card = vramkit::detail::nvml_device::at_index(index);
+       ++index) {
+    if (const auto memory = card->memory().value) {
+      cards.emplace(card->uuid(), *memory);
+    }
+  }
+  return cards;
 }
 
 void print(const vramkit::device_info& info) {
@@ -50,7 +64,11 @@ int main(int argc, char** /*argv*/) {
     return EXIT_FAILURE;
   }
   try {
-    for (const vramkit::device_info& info : vramkit::devices()) {
+    const auto undisturbed = memory_before_cuda_starts();
+    for (vramkit::device_info& info : vramkit::devices()) {
+      if (const auto known = undisturbed.find(info.uuid); known != undisturbed.end()) {
+        info.memory = known->second;
+      }
       print(info);
     }
     return std::cout.flush() ? EXIT_SUCCESS : EXIT_FAILURE;

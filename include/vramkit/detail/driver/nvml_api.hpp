@@ -66,7 +66,9 @@ struct nvml_api {
   /// Why NVML cannot be used; empty if it can.
   std::string failure;
   nvml_function<> init;
+  nvml_function<unsigned, nvml_handle*> handle_by_index;
   nvml_function<const char*, nvml_handle*> handle_by_uuid;
+  nvml_function<nvml_handle, char*, unsigned> uuid;
   nvml_function<nvml_handle, nvml_memory_v1*> memory_v1;
   nvml_function<nvml_handle, nvml_memory_v2*> memory_v2;
   nvml_function<nvml_handle, nvml_utilization*> utilization;
@@ -105,6 +107,8 @@ inline nvml_api load_nvml() {
     return api;
   }
   api.init.load(library, {"nvmlInit_v2"});
+  api.handle_by_index.load(library, {"nvmlDeviceGetHandleByIndex_v2"});
+  api.uuid.load(library, {"nvmlDeviceGetUUID"});
   api.handle_by_uuid.load(library, {"nvmlDeviceGetHandleByUUID"});
   api.memory_v1.load(library, {"nvmlDeviceGetMemoryInfo"});
   api.memory_v2.load(library, {"nvmlDeviceGetMemoryInfo_v2"});

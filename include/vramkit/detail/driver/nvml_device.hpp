@@ -5,8 +5,10 @@
 #include <vramkit/types/card_memory.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -53,6 +55,18 @@ class nvml_device {
     } else {
       failure_ = "NVML does not open device " + text + ": " + describe_nvml_result(result);
     }
+  }
+
+  /// The card with that number in nvidia-smi, if there is one. Does not start CUDA.
+  static std::optional<nvml_device> at_index(unsigned index) {
+    nvml_device card;
+    std::array<char, 96> uuid{};
+    if (nvml().handle_by_index(index, &card.handle_) != nvml_success ||
+        nvml().uuid(card.handle_, uuid.data(), uuid.size() - 1) != nvml_success) {
+      return std::nullopt;
+    }
+    card.uuid_ = uuid.data();
+    return card;
   }
 
   /// As nvidia-smi writes it.
@@ -113,6 +127,8 @@ class nvml_device {
   }
 
  private:
+  nvml_device() = default;
+
   std::string failure_;
   std::string uuid_;
   nvml_handle handle_ = nullptr;
