@@ -17,7 +17,7 @@ function(test_example_on_simulation name)
   endif()
 endfunction()
 
-foreach(name shared_gpu)
+foreach(name batch_size shared_gpu)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE vramkit::vramkit vramkit_warnings)
   test_example_on_simulation(${name})

@@ -62,7 +62,7 @@ void explain_the_row() {
 
   const vramkit::memory_report report = vramkit::report();
   std::cout << report;
-  cublasDestroy(cublas);
+  vramkit::measure("cuBLAS", [&] { cublasDestroy(cublas); });
   if (!report.unattributed_bytes || std::abs(*report.unattributed_bytes) > std::ptrdiff_t{8_MiB}) {
     throw std::runtime_error{"the row is not explained to within 8 MiB"};
   }

@@ -285,6 +285,24 @@ TEST(Measure, OutlivesItsContextAndNeedsNoNvml) {
   EXPECT_THAT(vramkit::report().measured, testing::IsEmpty());
 }
 
+TEST(Measure, BooksNothingOfAnotherThreadsGrowthAndTrims) {
+  const auto pool = vramkit::pool::create();
+  std::atomic<int> trims{0};
+  std::thread trimmer{[&] {
+    for (; trims < 300; ++trims) {
+      pool.deallocate(nullptr, pool.allocate(nullptr, 64_MiB), 64_MiB);
+      pool.synchronize_and_trim();
+    }
+  }};
+  // Two names, so that a page misbooked to one is not made good by the next measurement.
+  while (trims < 300) {
+    vramkit::measure("outer", [] { vramkit::measure("inner", [] {}); });
+    std::this_thread::yield();
+  }
+  trimmer.join();
+  expect_measured(line("outer", 0), line("inner", 0));
+}
+
 TEST(Measure, WaitsForAPageThatHasLeftTheRowButNotYetTheCount) {
   detail::device_ledger& ledger = detail::ledger_of(0);
   ledger.context();
