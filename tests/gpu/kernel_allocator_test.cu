@@ -107,6 +107,16 @@ __global__ void touch_ends(kernel_allocator_ref heap, std::size_t bytes, unsigne
   heap.deallocate(block);
 }
 
+/// Allocates only once the host is sure to be inside its next call.
+__global__ void allocate_late(kernel_allocator_ref heap) {
+  for (int naps = 0; naps < 200; ++naps) {
+    __nanosleep(100'000);
+  }
+  heap.deallocate(heap.allocate(32 << 20));
+}
+
+__global__ void never_loaded() {}
+
 struct counted {
   __device__ explicit counted(tally* to) : out{to} { atomicAdd(&out->bytes, 1); }
   __device__ ~counted() { atomicAdd(&out->bytes, 10); }
@@ -287,6 +297,25 @@ TEST_F(KernelAllocator, ABlockedHostCostsNullsAndNoHang) {
   EXPECT_EQ(allocator.failures().timed_out, read(out.data()).nulls);
   expect_all_intact(allocator);
   EXPECT_TRUE(serves(allocator, 64_MiB));
+}
+
+TEST_F(KernelAllocator, GrowsWhileTheMainThreadIsInsideTheDriver) {
+  vramkit::kernel_allocator_options options;
+  options.patience = std::chrono::milliseconds{300};
+  void* memory = nullptr;
+  const auto during = [&](const char* name, const auto& call) {
+    const kernel_allocator allocator{vramkit::default_pool(), options};
+    allocate_late<<<1, 1>>>(allocator.ref(nullptr));
+    call();
+    EXPECT_EQ(allocator.failures().total(), 0U) << name;
+  };
+  during("a first launch", [] { never_loaded<<<1, 1>>>(); });
+  during("cudaMalloc", [&] { cudaMalloc(&memory, 64_MiB); });
+  during("cudaMemcpy", [&] { cudaMemcpy(memory, &memory, 8, cudaMemcpyHostToDevice); });
+  during("cudaFree", [&] { cudaFree(memory); });
+  during("cudaMallocHost", [&] { cudaMallocHost(&memory, 4_MiB); });
+  during("cudaFreeHost", [&] { cudaFreeHost(memory); });
+  during("another allocator", [] { kernel_allocator{}.trim(); });
 }
 
 TEST_F(KernelAllocator, TrimAndDestructionFollowTheKernels) {
