@@ -72,7 +72,7 @@ class supply {
     return grow(own, usable, wanted, stitchable_bytes);
   }
 
-  /// Moves pages that no work can touch to `out`, highest first, until they add up to `wanted`
+  /// Moves pages that no work can touch to `out`, newest first, until they add up to `wanted`
   /// bytes. Pages that would take the total past `allowed` stay, as do those that `chosen` refuses.
   template <class Predicate>
   void shed(std::size_t wanted, std::size_t allowed, const Predicate& chosen, page_set& out) {
@@ -162,19 +162,23 @@ class supply {
                     std::size_t allowed, const Predicate& chosen) {
     const std::vector<free_run> runs = usable.runs();
     const std::vector<idle_page> idle = pages_.idle_pages(runs);
-    std::vector<idle_page> leaving;
-    std::set<const page*> is_leaving;
+    std::vector<idle_page> newest_first = idle;
+    std::sort(newest_first.begin(), newest_first.end(), [](const idle_page& a, const idle_page& b) {
+      return a.idle->serial() > b.idle->serial();
+    });
+    std::set<const page*> leaving;
     std::size_t bytes = 0;
-    for (auto next = idle.rbegin(); next != idle.rend() && bytes < wanted; ++next) {
+    for (auto next = newest_first.begin(); next != newest_first.end() && bytes < wanted; ++next) {
       if (next->idle->bytes() <= allowed - bytes && chosen(*next->idle)) {
-        leaving.push_back(*next);
-        is_leaving.insert(next->idle);
+        leaving.insert(next->idle);
         bytes += next->idle->bytes();
       }
     }
-    windows_.unmap_if([&](const page& shown) { return is_leaving.count(&shown) != 0; });
-    for (const idle_page& next : leaving) {
-      pages_.remove(next, out);
+    windows_.unmap_if([&](const page& shown) { return leaving.count(&shown) != 0; });
+    for (auto next = idle.rbegin(); next != idle.rend(); ++next) {
+      if (leaving.count(next->idle) != 0) {
+        pages_.remove(*next, out);
+      }
     }
   }
 
