@@ -18,7 +18,7 @@ constexpr std::size_t floor_power_of_two(std::size_t n) {
 constexpr std::size_t next_page_bytes(std::size_t held, std::size_t wanted, std::size_t room,
                                       std::size_t smallest) {
   const std::size_t largest = std::clamp((held + wanted) / 128, 32_MiB, 256_MiB);
-  const std::size_t quick = std::max((held + wanted) / 64, wanted / 2);
+  const std::size_t quick = std::max((held + wanted) / 64, wanted);
   return std::max(smallest, floor_power_of_two(std::min({quick, largest, room / 512})));
 }
 
