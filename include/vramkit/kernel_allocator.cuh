@@ -23,7 +23,7 @@ class kernel_allocator {
   kernel_allocator& operator=(const kernel_allocator&) = delete;
 
   /// Waits for the whole context, then frees every block.
-  ~kernel_allocator() { state_->close(); }
+  ~kernel_allocator() { state_->close(state_); }
 
   /// For kernels queued on `stream` from now on.
   [[nodiscard]] kernel_allocator_ref ref(stream_ref stream) const {

@@ -2,6 +2,7 @@
 
 #include <support/kernel_actor.hpp>
 #include <support/plain_stream.hpp>
+#include <vramkit/device_heap_size.hpp>
 #include <vramkit/process_limit.hpp>
 #include <vramkit/report.hpp>
 #include <vramkit_sim/sim.hpp>
@@ -121,8 +122,11 @@ void churn(const kernel_allocator& allocator, live_blocks& live, unsigned seed, 
 }
 
 void expect_no_leak(kernel_allocator& allocator, live_blocks& live) {
-  for (const kernel_actor thread{allocator}; void* block = live.remove(0, 0);) {
-    thread.deallocate(block);
+  {
+    const kernel_actor thread{allocator};
+    while (void* block = live.remove(0, 0)) {
+      thread.deallocate(block);
+    }
   }
   EXPECT_EQ(allocator.failures().rejected_frees, 0U);
   allocator.trim();
@@ -250,6 +254,7 @@ TEST(KernelAllocator, SharesThePoolsLimitAndTakesItsIdlePages) {
   leave_idle(pool, 100_MiB);
   EXPECT_TRUE(serves(allocator, 100_MiB));
   EXPECT_LE(allocator.held_bytes() + pool.stats().held_bytes, 128_MiB);
+  EXPECT_EQ(pool.available_bytes(), 128_MiB - allocator.held_bytes());
   EXPECT_THROW(leave_idle(pool, 100_MiB), vramkit::out_of_memory);
   EXPECT_THAT([&] { allocator.reserve(128_MiB); },
               ThrowsMessage<vramkit::out_of_memory>(HasSubstr("the pool's limit")));

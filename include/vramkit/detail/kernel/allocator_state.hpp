@@ -16,7 +16,7 @@ namespace detail::kernel {
 
 /// A kernel allocator, as its owner and the ledger see it. The owner ends it with `close`, so that
 /// a report in progress is never the one to wait for its kernels.
-class allocator_state final : public account, public std::enable_shared_from_this<allocator_state> {
+class allocator_state final : public account {
  public:
   static std::shared_ptr<allocator_state> open(const pool& host,
                                                const kernel_allocator_options& options) {
@@ -104,8 +104,8 @@ class allocator_state final : public account, public std::enable_shared_from_thi
   }
 
   /// Where kernels may still be running, and in a forked child, the memory stays for good.
-  void close() noexcept {
-    kept_for_good_ = shared_from_this();
+  void close(const std::shared_ptr<allocator_state>& self) noexcept {
+    kept_for_good_ = self;
     if (getpid() != process_) {
       return;
     }

@@ -50,7 +50,7 @@ class free_chunks {
       const word aim = lowest_stretch(found.bits, most);
       found.bits = set_.erase(found.region, aim);
       if (const word won = found.bits & aim) {
-        const word kept = lowest_stretch(won, word_bits);
+        const word kept = lowest_stretch(won, most);
         if (kept != won) {
           set_.insert(found.region, won & ~kept);
         }
