@@ -4,7 +4,7 @@
 #include <vramkit/stream.hpp>
 
 #include <cstddef>
-#include <cstdint>
+#include <cstring>
 #include <vector>
 
 namespace vramkit_test {
@@ -21,9 +21,8 @@ class kernel_actor {
                         std::size_t most_bytes = std::size_t{3} << 30U)
       : heap_{vramkit::detail::kernel::ref_access::view(allocator.ref(stream_))},
         home_{reinterpret_cast<CUdeviceptr>(heap_.records)},
-        // Like a new page, it starts as anything but zeros.
-        lines_(bytes_for(most_bytes / vramkit::detail::kernel::chunk_bytes) / sizeof(line),
-               line{~std::uint64_t{0}}) {
+        lines_(bytes_for(most_bytes / vramkit::detail::kernel::chunk_bytes) / sizeof(line)) {
+    std::memset(lines_.data(), 0xA5, lines_.size() * sizeof(line));  // a new page holds anything
     heap_.records = reinterpret_cast<vramkit::detail::kernel::books*>(lines_.data());
     copy(host_address(), home_, bytes_for(0));
     copy(host_address(), home_, bytes_for(heap_.records->growth.end_chunk));
@@ -56,7 +55,7 @@ class kernel_actor {
   }
 
  private:
-  using line = vramkit::detail::kernel::lone_word;
+  using line = vramkit::detail::kernel::raw_line;
 
   static std::size_t bytes_for(std::size_t end_chunk) {
     return vramkit::detail::kernel::books_bytes(static_cast<unsigned>(end_chunk));

@@ -5,10 +5,18 @@
 #include <vramkit/detail/kernel/host_line.hpp>
 #include <vramkit/stream.hpp>
 
+#include <array>
+#include <type_traits>
 #include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail::kernel {
+
+/// Storage for records. It has no padding, which initialisation and copies may skip.
+struct alignas(books) raw_line {
+  std::array<std::byte, alignof(books)> bytes;
+};
+static_assert(std::has_unique_object_representations_v<raw_line>);
 
 /// A heap's records in host memory, to read or change while no kernel uses them. This way the
 /// library needs no kernel of its own. Needs the context to be current.
@@ -16,7 +24,7 @@ class books_copy {
  public:
   /// All zero, which is a heap with nothing adopted.
   books_copy(int device, CUdeviceptr home, unsigned end_chunk)
-      : lines_(books_bytes(end_chunk) / sizeof(lone_word)), stream_{device}, home_{home} {}
+      : lines_(books_bytes(end_chunk) / sizeof(raw_line)), stream_{device}, home_{home} {}
 
   [[nodiscard]] books& all() noexcept { return *reinterpret_cast<books*>(lines_.data()); }
 
@@ -46,7 +54,7 @@ class books_copy {
     }
     growth.end_chunk = end;
     growth.adopted_grants = 0;
-    lines_.resize(books_bytes(end) / sizeof(lone_word));
+    lines_.resize(books_bytes(end) / sizeof(raw_line));
     return empty;
   }
 
@@ -54,12 +62,12 @@ class books_copy {
   [[nodiscard]] CUdeviceptr host_address() { return reinterpret_cast<CUdeviceptr>(lines_.data()); }
 
   void copy(CUdeviceptr to, CUdeviceptr from) const {
-    check(cuda().copy_async(to, from, lines_.size() * sizeof(lone_word), stream_.get()),
+    check(cuda().copy_async(to, from, lines_.size() * sizeof(raw_line), stream_.get()),
           "copying a kernel allocator's records");
     stream_.synchronize();
   }
 
-  std::vector<lone_word> lines_;
+  std::vector<raw_line> lines_;
   stream stream_;
   CUdeviceptr home_;
 };
