@@ -162,7 +162,7 @@ struct machine {
   std::unordered_map<CUmemGenericAllocationHandle, std::shared_ptr<physical_memory>> pages;
   mapping_table mappings;
   std::map<const std::byte*, std::vector<std::byte>> pinned;
-  std::set<void*> registered;
+  std::map<void*, const device*> registered;
 
   std::map<std::string, call_counter, std::less<>> functions;
   call_counter any_cuda;

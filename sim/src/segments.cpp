@@ -83,6 +83,9 @@ void free_segments(machine& sim, device& card) {
     const bool dies = at->second.kind != mapping_kind::page && at->second.memory->card == &card;
     at = dies ? remove_block(sim, at) : std::next(at);
   }
+  for (auto at = sim.registered.begin(); at != sim.registered.end();) {
+    at = at->second == &card ? sim.registered.erase(at) : std::next(at);
+  }
   trim_async_pool(sim, card);
 }
 
@@ -209,10 +212,10 @@ CUresult cuMemFreeHost(void* host) {
 
 CUresult cuMemHostRegister_v2(void* host, std::size_t bytes, unsigned /*flags*/) {
   return driver_call(__func__, [&](machine& sim) {
-    current_device(sim);
+    const device& card = current_device(sim);
     require(host != nullptr && bytes != 0);
     refuse_unsafe_call(sim);
-    require(sim.registered.insert(host).second, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+    require(sim.registered.emplace(host, &card).second, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
   });
 }
 

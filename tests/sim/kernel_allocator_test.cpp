@@ -2,7 +2,6 @@
 
 #include <support/kernel_actor.hpp>
 #include <support/plain_stream.hpp>
-#include <vramkit/device_heap_size.hpp>
 #include <vramkit/process_limit.hpp>
 #include <vramkit/report.hpp>
 #include <vramkit_sim/sim.hpp>
@@ -345,6 +344,16 @@ TEST(KernelAllocator, TrimWaitsForItsStreamsAloneUnlessOneMayBeGone) {
   vramkit_test::use_device();
   leave_work_on(vramkit_test::make_plain_stream().get());
   EXPECT_GE(allocator.trim(), 64_MiB);
+}
+
+TEST(KernelAllocator, SaysSoAfterADeviceResetAndStillReturnsItsPages) {
+  {
+    const kernel_allocator allocator;
+    vramkit_test::must(VRAMKIT_DRIVER(cuDevicePrimaryCtxReset_v2)(0));
+    EXPECT_THAT([&] { return allocator.ref(nullptr); },
+                ThrowsMessage<vramkit::error>(HasSubstr("was reset")));
+  }
+  EXPECT_EQ(sim::live().handles, 0U);
 }
 
 TEST(KernelAllocator, BadArgumentsAreNamed) {

@@ -40,7 +40,6 @@ class allocator_state final : public account {
 
   allocator_state(const pool& host, const kernel_allocator_options& options)
       : host_{pool_access::state(host)}, name_{options.name}, budget_{&host_->core().budget} {
-    check(cuda().context_id(host_->core().context, &context_id_), "reading the context's id");
     try {
       backing_.emplace(*host_, budget_, options);
     } catch (const lack_of_room& lack) {
@@ -67,6 +66,7 @@ class allocator_state final : public account {
   std::size_t shed(std::size_t /*bytes*/) override { return 0; }
 
   heap_view view_for(stream_ref stream) {
+    const pool_scope scope{host_->core()};
     require_context();
     streams_.add(stream);
     if (helper_) {
@@ -80,8 +80,8 @@ class allocator_state final : public account {
       throw std::length_error{"vramkit: size overflow: " + std::to_string(bytes) +
                               " bytes is more than any device has. Was a negative size converted?"};
     }
-    require_context();
     const pool_scope scope{host_->core()};
+    require_context();
     try {
       backing_->reserve(bytes);
     } catch (const lack_of_room& lack) {
@@ -90,15 +90,15 @@ class allocator_state final : public account {
   }
 
   std::size_t trim() {
-    require_context();
     const pool_scope scope{host_->core()};
+    require_context();
     streams_.synchronize();
     return backing_->trim(budget_);
   }
 
   kernel_allocator_failures failures() {
-    require_context();
     const pool_scope scope{host_->core()};
+    require_context();
     streams_.synchronize();
     return backing_->failures();
   }
@@ -125,15 +125,11 @@ class allocator_state final : public account {
 
  private:
   void require_context() const {
-    unsigned long long id = 0;
-    const CUresult result = cuda().context_id(host_->core().context, &id);
-    if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED ||
-        (result == CUDA_SUCCESS && id != context_id_)) {
+    if (!backing_->is_reachable()) {
       throw error{error_cause::driver_call,
                   "the device was reset after this kernel allocator was made: make a new one",
                   CUDA_ERROR_CONTEXT_IS_DESTROYED};
     }
-    check(result, "reading the context's id");
   }
 
   [[noreturn]] void refuse(const lack_of_room& lack, std::size_t bytes) const {
@@ -158,7 +154,6 @@ class allocator_state final : public account {
   std::string name_;
   page_budget budget_;
   pid_t process_ = getpid();
-  unsigned long long context_id_ = 0;
   used_streams streams_;
   std::optional<heap_backing> backing_;
   std::optional<poller> helper_;  // after the backing, which it uses
