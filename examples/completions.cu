@@ -155,8 +155,14 @@ void compare_heaps() {
       stream.synchronize();
       const std::chrono::duration<double, std::milli> time =
           std::chrono::steady_clock::now() - start;
-      if (answers.to_host() != expected) {
-        throw std::runtime_error{std::string{name} + " does not agree with the CPU"};
+      if (const cudaError_t result = cudaGetLastError(); result != cudaSuccess) {
+        throw std::runtime_error{cudaGetErrorString(result)};
+      }
+      if (const std::vector<int> found = answers.to_host(); found != expected) {
+        throw std::runtime_error{
+            "does not agree with the CPU; " +
+            std::to_string(std::count(found.begin(), found.end(), out_of_memory)) +
+            " threads got null"};
       }
       std::printf("%s %6.1f ms, ", pass, time.count());
     }

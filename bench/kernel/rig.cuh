@@ -118,7 +118,8 @@ class rig {
   template <class T>
   std::vector<T> read(const T* source, std::size_t count) const {
     std::vector<T> values(count);
-    must(cudaMemcpy(values.data(), source, count * sizeof(T), cudaMemcpyDeviceToHost));
+    must(cudaMemcpy(static_cast<void*>(values.data()), static_cast<const void*>(source),
+                    count * sizeof(T), cudaMemcpyDeviceToHost));
     return values;
   }
 

@@ -20,6 +20,10 @@ using vramkit::kernel_allocator;
 using vramkit::kernel_allocator_ref;
 using counter = unsigned long long;
 
+struct slot {
+  unsigned* block;
+};
+
 struct tally {
   counter bytes;
   counter nulls;
@@ -70,18 +74,18 @@ __device__ void check_and_free(kernel_allocator_ref heap, unsigned* block, tally
 
 __device__ unsigned thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
-__global__ void make_each(kernel_allocator_ref heap, unsigned bytes, unsigned** slots, tally* out) {
-  slots[thread_index()] = make_block(heap, bytes, out);
+__global__ void make_each(kernel_allocator_ref heap, unsigned bytes, slot* slots, tally* out) {
+  slots[thread_index()].block = make_block(heap, bytes, out);
 }
 
-__global__ void free_each(kernel_allocator_ref heap, unsigned** slots, tally* out) {
-  check_and_free(heap, slots[thread_index()], out);
-  slots[thread_index()] = nullptr;
+__global__ void free_each(kernel_allocator_ref heap, slot* slots, tally* out) {
+  check_and_free(heap, slots[thread_index()].block, out);
+  slots[thread_index()].block = nullptr;
 }
 
 /// Most threads put a new block in a random slot and free what was there. High slots are hit
 /// seldom, so their blocks live long.
-__global__ void swap_blocks(kernel_allocator_ref heap, unsigned round, unsigned** slots,
+__global__ void swap_blocks(kernel_allocator_ref heap, unsigned round, slot* slots,
                             unsigned slot_count, tally* out) {
   const unsigned random = scramble(thread_index() + scramble(round));
   if (random % 5 == 0) {
@@ -89,21 +93,21 @@ __global__ void swap_blocks(kernel_allocator_ref heap, unsigned round, unsigned*
   }
   const unsigned most = random % 2048 == 1 ? 150'000U : 16U << (random / 5 % 9);
   unsigned* block = make_block(heap, 4 + scramble(random) % most, out);
-  const unsigned slot = scramble(~random) % (slot_count >> (random / 64 % 4));
+  const unsigned place = scramble(~random) % (slot_count >> (random / 64 % 4));
   __threadfence();
   const counter old =
-      atomicExch(reinterpret_cast<counter*>(slots + slot), reinterpret_cast<counter>(block));
+      atomicExch(reinterpret_cast<counter*>(slots + place), reinterpret_cast<counter>(block));
   __threadfence();
   check_and_free(heap, reinterpret_cast<unsigned*>(old), out);
 }
 
-__global__ void touch_ends(kernel_allocator_ref heap, std::size_t bytes, unsigned** slots) {
+__global__ void touch_ends(kernel_allocator_ref heap, std::size_t bytes, slot* slots) {
   auto* block = heap.allocate<char>(bytes);
   if (block != nullptr) {
     block[0] = 1;
     block[bytes - 1] = 1;
   }
-  slots[0] = reinterpret_cast<unsigned*>(block);
+  slots[0].block = reinterpret_cast<unsigned*>(block);
   heap.deallocate(block);
 }
 
@@ -126,7 +130,7 @@ struct counted {
 __global__ void use_installed(tally* out) {
   const kernel_allocator_ref heap = vramkit::installed_kernel_allocator();
   heap.destroy(heap.create<counted>(out));
-  const tally* plain = heap.create<const tally>(counter{1}, counter{2}, counter{3});
+  const auto* plain = heap.create<const tally>(counter{1}, counter{2}, counter{3});
   out->damaged += plain != nullptr && plain->nulls != 2 ? 1 : 0;
   heap.destroy(plain);
   out->nulls += heap.allocate<double>(SIZE_MAX / 8 + 2) == nullptr ? 1 : 0;
@@ -170,9 +174,9 @@ class KernelAllocator : public testing::Test {
                                                     out.data());
   }
   bool serves(const kernel_allocator& allocator, std::size_t bytes) {
-    auto result = vramkit::device_buffer<unsigned*>::filled(1, nullptr, stream);
+    auto result = vramkit::device_buffer<slot>::filled(1, {}, stream);
     touch_ends<<<1, 1, 0, stream>>>(allocator.ref(stream), bytes, result.data());
-    return read(result.data()) != nullptr;
+    return read(result.data()).block != nullptr;
   }
 
   void expect_all_intact(kernel_allocator& allocator) {
@@ -186,8 +190,7 @@ class KernelAllocator : public testing::Test {
   }
 
   vramkit::stream stream;
-  vramkit::device_buffer<unsigned*> slots =
-      vramkit::device_buffer<unsigned*>::filled(slot_count, nullptr, stream);
+  vramkit::device_buffer<slot> slots = vramkit::device_buffer<slot>::filled(slot_count, {}, stream);
   vramkit::device_buffer<tally> out = vramkit::device_buffer<tally>::filled(1, {}, stream);
 };
 
@@ -201,7 +204,7 @@ TEST_F(KernelAllocator, GrowsUnderAFullGridAndTheReportExplainsIt) {
     EXPECT_EQ(read(out.data()).bytes, 512_MiB);
     EXPECT_LE(allocator.held_bytes(), 640_MiB);
     EXPECT_EQ(vramkit::report().unattributed_bytes, unattributed) << vramkit::report();
-    EXPECT_EQ(read(read(slots.data() + 7)), 2048U) << "cudaMemcpy reads a block";
+    EXPECT_EQ(read(read(slots.data() + 7).block), 2048U) << "cudaMemcpy reads a block";
     expect_all_intact(allocator);
     EXPECT_EQ(vramkit::report().unattributed_bytes, unattributed) << vramkit::report();
   }
@@ -233,8 +236,9 @@ TEST_F(KernelAllocator, NeitherOverlapsNorCreepsInAThousandRoundsOnTwoStreams) {
   std::size_t settled = 0;
   for (unsigned round = 0; round < 1000; ++round) {
     for (const vramkit::stream& on : {stream, other}) {
-      swap_blocks<<<128, 256, 0, on>>>(allocator.ref(on), 2 * round + (on.get() == other.get()),
-                                       slots.data(), slot_count, out.data());
+      swap_blocks<<<128, 256, 0, on>>>(allocator.ref(on),
+                                       2 * round + (on.get() == other.get() ? 1 : 0), slots.data(),
+                                       slot_count, out.data());
     }
     if (round == 200) {
       EXPECT_GT(read(out.data()).bytes, 100_MiB);
@@ -311,7 +315,7 @@ TEST_F(KernelAllocator, GrowsWhileTheMainThreadIsInsideTheDriver) {
   };
   during("a first launch", [] { never_loaded<<<1, 1>>>(); });
   during("cudaMalloc", [&] { cudaMalloc(&memory, 64_MiB); });
-  during("cudaMemcpy", [&] { cudaMemcpy(memory, &memory, 8, cudaMemcpyHostToDevice); });
+  during("cudaMemcpy", [&] { cudaMemcpy(memory, "text", 4, cudaMemcpyHostToDevice); });
   during("cudaFree", [&] { cudaFree(memory); });
   during("cudaMallocHost", [&] { cudaMallocHost(&memory, 4_MiB); });
   during("cudaFreeHost", [&] { cudaFreeHost(memory); });

@@ -16,11 +16,13 @@ using namespace vramkit::literals;
 
 __device__ unsigned total;
 
-unsigned read_total() {
+unsigned take_total() {
+  const unsigned zero = 0;
   unsigned value = 0;
   EXPECT_EQ(cudaGetLastError(), cudaSuccess);
   EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
   EXPECT_EQ(cudaMemcpyFromSymbol(&value, total, sizeof value), cudaSuccess);
+  EXPECT_EQ(cudaMemcpyToSymbol(total, &zero, sizeof zero), cudaSuccess);
   return value;
 }
 
@@ -61,7 +63,9 @@ __global__ void parent() {
     for (unsigned i = 0; i < family; ++i) {
       block[i] = threadIdx.x + i;
     }
+#ifdef __CUDACC_RDC__  // which a linter's pass over the host code lacks
     child<Heap><<<1, family, 0, cudaStreamFireAndForget>>>(block, threadIdx.x);
+#endif
   }
 }
 
@@ -70,14 +74,14 @@ TEST(KernelHeaps, AChildKernelUsesAndFreesItsParentsBlockFromTheBuiltInHeap) {
       vramkit::device_heap_bytes_for(family, parent_bytes) +
       vramkit::device_heap_bytes_for(std::size_t{family} * family, child_bytes));
   parent<built_in_heap><<<1, family>>>();
-  EXPECT_EQ(read_total(), family * family);
+  EXPECT_EQ(take_total(), family * family);
 }
 
 TEST(KernelHeaps, AChildKernelUsesAndFreesItsParentsBlockFromAKernelAllocator) {
   vramkit::kernel_allocator allocator;
   vramkit::install_kernel_allocator(allocator);
   parent<growing_heap><<<1, family>>>();
-  EXPECT_EQ(read_total(), family * family);
+  EXPECT_EQ(take_total(), family * family);
   EXPECT_EQ(allocator.failures().rejected_frees, 0U);
   allocator.trim();
   EXPECT_EQ(allocator.held_bytes(), 2_MiB);
@@ -101,7 +105,7 @@ class KernelHeapSize : public testing::TestWithParam<demand> {
     EXPECT_EQ(cudaDeviceReset(), cudaSuccess);
     EXPECT_EQ(cudaDeviceSetLimit(cudaLimitMallocHeapSize, heap_bytes), cudaSuccess);
     take_blocks<<<GetParam().count / 64 + 1, 64>>>(GetParam().count, GetParam().bytes);
-    return read_total();
+    return take_total();
   }
 };
 
