@@ -164,14 +164,14 @@ class arena {
   }
 
  private:
-  static constexpr std::size_t long_turn = 8;
+  static constexpr std::size_t long_turn = 6;  // in allocations
 
   CUdeviceptr place(const request& wanted) {
     lane& own = space().lane_of(wanted.stream);
     if (&own != allocating_lane_) {
       begin_turn(own);
     }
-    ++turn_length_;
+    ++turn_credit_;
     blocks_.reserve_one();
     space_.extents().reserve(2);
     extent* taken = space_.take_fit(own, wanted.bytes, wanted.alignment);
@@ -224,19 +224,20 @@ class arena {
     max_tail_bytes_ = std::max(1_MiB, alone ? backed_bytes() / 32 : 0);
   }
 
-  /// Where streams take long turns at large blocks, each inherits the finished holes of the others,
-  /// and so places its blocks as tightly as one stream would.
+  /// Where streams mostly take long turns at large blocks, each inherits the others' finished
+  /// holes, and so places its blocks as tightly as one stream would. Streams that interleave keep
+  /// their own, which saves querying events at every call.
   [[gnu::noinline]] void begin_turn(lane& own) {
-    if (supply_.pages().options().for_large_blocks && turn_length_ >= long_turn) {
+    if (supply_.pages().options().for_large_blocks && turn_credit_ >= long_turn) {
       space_.inherit(own);
     }
     allocating_lane_ = &own;
-    turn_length_ = 0;
+    turn_credit_ = std::min(subtract_or_zero(turn_credit_, long_turn), 16 * long_turn);
   }
 
   void end_turn() noexcept {
     allocating_lane_ = nullptr;
-    turn_length_ = long_turn;
+    turn_credit_ = std::max(turn_credit_, long_turn);
   }
 
   alignas(64) spin_lock lock_;
@@ -248,7 +249,7 @@ class arena {
   std::size_t frees_at_lane_change_ = 0;
   std::size_t max_tail_bytes_ = 0;
   const lane* allocating_lane_ = nullptr;
-  std::size_t turn_length_ = 0;
+  std::size_t turn_credit_ = 0;  // by how much recent turns were longer than `long_turn`
   block_table blocks_;
   ordered_space space_;
   lane* freeing_lane_ = &space_.lanes().unknown();

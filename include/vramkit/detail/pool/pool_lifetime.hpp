@@ -62,8 +62,7 @@ inline void release_when_idle(const std::shared_ptr<pool_state>& state,
             shed_excess(*alive->core().ledger);
             release.tick(alive->core());
           }
-        } catch (
-            const std::exception&) {  // NOLINT(bugprone-empty-catch): the user's next call meets it
+        } catch (const std::exception&) {
         }
         return alive != nullptr;
       });

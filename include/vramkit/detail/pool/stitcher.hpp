@@ -145,11 +145,10 @@ class stitcher {
     return {};
   }
 
-  /// Takes the largest pages, which need the fewest mappings, from the highest address down.
+  /// Takes the largest pages, which need the fewest mappings.
   choice open_window(std::vector<idle_page> idle, std::size_t bytes) {
-    std::sort(idle.begin(), idle.end(), [](const idle_page& a, const idle_page& b) {
-      return std::pair{a.idle->bytes(), a.idle->address()} >
-             std::pair{b.idle->bytes(), b.idle->address()};
+    std::stable_sort(idle.begin(), idle.end(), [](const idle_page& a, const idle_page& b) {
+      return a.idle->bytes() > b.idle->bytes();
     });
     std::vector<const page*> shown;
     std::size_t total = 0;
