@@ -10,6 +10,7 @@ namespace detail {
 /// A pool's free space, counting what only a wait would make usable.
 struct free_space {
   std::size_t idle_page_bytes = 0;
+  std::size_t stitchable_bytes = 0;  // those of them that serve with no growth
   std::size_t largest_run_bytes = 0;
 };
 
@@ -23,6 +24,7 @@ inline free_space survey_free_space(const pool_core& core) {
     }
     for (const idle_page& known : next.pages().idle_pages(runs)) {
       found.idle_page_bytes += known.idle->kind() == page_kind::loan ? 0 : known.idle->bytes();
+      found.stitchable_bytes += next.pages().options().can_stitch() ? known.idle->bytes() : 0;
     }
   });
   return found;
@@ -37,8 +39,10 @@ inline std::size_t available_bytes(pool_core& core, const account& self) {
   for (const auto& sibling : core.ledger->accounts()) {
     reachable += sibling.get() == &self ? 0 : sibling->sheddable_bytes();
   }
-  reachable =
-      subtract_or_zero(reachable + core.ledger->room_to_grow().bytes, core.ledger->excess_bytes());
+  // With no room at all, the process may be so far in that pages given up cannot be had again.
+  const std::size_t room = core.ledger->room_to_grow().bytes;
+  reachable = room > 0 ? reachable + room
+                       : subtract_or_zero(own.stitchable_bytes, core.ledger->excess_bytes());
   reachable = std::min(reachable, own.idle_page_bytes + core.budget.left_under_limit());
   return std::max(round_down(reachable, core.pages.smallest_page_bytes), own.largest_run_bytes);
 }

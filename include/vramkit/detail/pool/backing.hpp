@@ -27,6 +27,8 @@ struct backing_options {
   bool virtual_memory;
   std::size_t smallest_page_bytes;
   bool for_large_blocks;
+
+  [[nodiscard]] bool can_stitch() const noexcept { return virtual_memory && for_large_blocks; }
 };
 
 /// The pages under one arena's holes. All calls need the pool's context to be current.

@@ -47,24 +47,29 @@ class pool_lifetime {
   std::list<std::shared_ptr<pool_state>> state_;  // a list of one, to move without allocating
 };
 
+/// Says whether the pool is still there.
+inline bool tick_idle_pool(const std::shared_ptr<pool_state>& state,
+                           idle_release& release) noexcept {
+  if (!state) {
+    return false;
+  }
+  try {
+    const pool_scope scope{state->core()};
+    shed_excess(*state->core().ledger);
+    release.tick(state->core());
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the user's next call meets it
+  }
+  return true;
+}
+
 inline void release_when_idle(const std::shared_ptr<pool_state>& state,
                               std::chrono::milliseconds idle_time) {
+  constexpr std::chrono::milliseconds shortest{idle_release::ticks_per_idle_time};
   constexpr std::chrono::milliseconds longest = std::chrono::hours{24 * 365};
-  const auto period = std::max<idle_clock::clock::duration>(
-      std::min(idle_time, longest) / idle_release::ticks_per_idle_time,
-      std::chrono::milliseconds{1});
   process_wide<idle_clock>().add(
-      period, [known = std::weak_ptr{state}, release = idle_release{}]() mutable {
-        const std::shared_ptr<pool_state> alive = known.lock();
-        try {
-          if (alive) {
-            const pool_scope scope{alive->core()};
-            shed_excess(*alive->core().ledger);
-            release.tick(alive->core());
-          }
-        } catch (const std::exception&) {
-        }
-        return alive != nullptr;
+      std::clamp(idle_time, shortest, longest) / idle_release::ticks_per_idle_time,
+      [known = std::weak_ptr{state}, release = idle_release{}]() mutable {
+        return tick_idle_pool(known.lock(), release);
       });
 }
 

@@ -93,17 +93,13 @@ class supply {
     return ready.foreign_bytes() > allowance && accepts_events(wanted.stream.handle);
   }
 
-  [[nodiscard]] bool can_stitch() const noexcept {
-    return pages_.options().virtual_memory && pages_.options().for_large_blocks;
-  }
-
   /// If it finds nothing, sets `stitchable_bytes` to what growth can count on.
   found reuse(const usable_space& usable, const std::vector<free_run>& runs, const request& wanted,
               effort most, std::size_t& stitchable_bytes) {
     if (extent* joined = usable.take_best_fit(runs, wanted.bytes, wanted.alignment)) {
       return {joined};
     }
-    if (most == effort::join_holes || !can_stitch()) {
+    if (most == effort::join_holes || !pages_.options().can_stitch()) {
       return {};
     }
     const std::vector<idle_page> idle = pages_.idle_pages(runs);
@@ -148,7 +144,7 @@ class supply {
     // Where streams share small pages, a new one is anyone's, or each would come to have its own.
     const bool shared = !pages_.options().for_large_blocks && space_->lanes().stream_count() > 1;
     growth step{*space_, pages_, shared ? space_->settled() : *own.holes};
-    if (can_stitch()) {
+    if (pages_.options().can_stitch()) {
       step.add_for_block(usable, wanted.bytes, wanted.alignment, stitchable_bytes);
     } else {
       // Mapped pages are aligned enough for any request; a segment need not be.
