@@ -1,15 +1,19 @@
+#include "replay/plot_file.hpp"
 #include "replay/replayer.hpp"
 #include "replay/simulation.hpp"
 #include "replay/summary.hpp"
 #include "trace/trace.hpp"
 
 #include <vramkit/detail/parse_size.hpp>
+#include <vramkit/detail/settings.hpp>
 #include <vramkit/pool.hpp>
 
 #include <CLI/CLI.hpp>
 
+#include <cstdlib>
 #include <exception>
 #include <iostream>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -25,14 +29,26 @@ constexpr int exit_error = 2;
 struct arguments {
   std::string path;
   vramkit::memory_limit limit;
+  std::optional<std::string> plot_path;
   bool simulate = false;
   bool json = false;
 };
 
-void simulate_card(trace& log, const vramkit::memory_limit& limit) {
-  const bool is_share = limit.bytes_of(0) != limit.bytes_of(1024_GiB);
-  if (is_share) {
-    log.notes.push_back("--limit is a share of the simulated card, which has " +
+/// A log setting left over from recording would write over the input, and an idle time would make
+/// the result depend on the machine's speed. The library reads its settings once, so this is first.
+void clear_recording_settings() {
+  for (const char* name : {"VRAMKIT_LOG", "VRAMKIT_IDLE_TIME"}) {
+    unsetenv(name);  // NOLINT(concurrency-mt-unsafe): there is one thread
+  }
+}
+
+bool is_share(const vramkit::memory_limit& limit) {
+  return limit.bytes_of(0) != limit.bytes_of(1024_GiB);
+}
+
+void simulate_card(trace& log, bool limit_is_share) {
+  if (limit_is_share) {
+    log.notes.push_back("a limit is a share of the simulated card, which has " +
                         vramkit::detail::format_bytes(start_simulation(0)));
     return;
   }
@@ -42,19 +58,46 @@ void simulate_card(trace& log, const vramkit::memory_limit& limit) {
       4 * log.peak_requested_bytes + log.stream_count * bytes_per_stream + 4_GiB, 1_GiB));
 }
 
-int replay(const arguments& args) {
+void note_process_limit(replay_summary& summary, const vramkit::pool& pool) {
+  using namespace vramkit::detail;
+  device_ledger& ledger = ledger_of(pool.device());
+  summary.process_limit_bytes = ledger.process_limit();
+  if (summary.process_limit_bytes) {
+    const context_scope scope{context_of(pool)};
+    const std::size_t pages = ledger.page_bytes();
+    summary.outside_pool_bytes =
+        subtract_or_zero(limited_bytes(ledger.books().read(), pages), pages);
+  }
+}
+
+void run_on_pool(const arguments& args, replay_summary& summary) {
   vramkit::pool_options options;
   options.limit = args.limit;
+  const auto pool = vramkit::pool::create(options);
+  replayer player{summary.log, pool};
+  const time_axis axis{summary.log};
+  summary.failure = player.run_pass([&](std::size_t event) {
+    if (args.plot_path) {
+      summary.held.add(axis.column_of(event), pool.stats().held_bytes);
+    }
+  });
+  summary.stats = pool.stats();
+  note_process_limit(summary, pool);
+}
+
+int replay(const arguments& args) {
+  const vramkit::memory_limit process_limit = vramkit::detail::environment_settings().limit;
+  if (args.plot_path) {
+    check_plot_path(*args.plot_path, args.path);
+  }
   replay_summary summary;
   summary.path = args.path;
   summary.simulated = args.simulate;
   summary.log = read_trace(args.path);
   if (args.simulate) {
-    simulate_card(summary.log, options.limit);
+    simulate_card(summary.log, is_share(args.limit) || is_share(process_limit));
   }
-  const auto pool = vramkit::pool::create(options);
-  summary.failure = replayer{summary.log, pool}.run_pass();
-  summary.stats = pool.stats();
+  run_on_pool(args, summary);
 
   (args.json ? print_json : print_text)(std::cout, summary);
   if (!std::cout.flush()) {
@@ -63,9 +106,11 @@ int replay(const arguments& args) {
   if (summary.failure) {
     std::cerr << "vramkit-replay: " << args.path << ": line " << summary.failure->line << ": "
               << summary.failure->message << '\n';
-    return exit_out_of_memory;
   }
-  return 0;
+  if (args.plot_path) {
+    save_plot(*args.plot_path, summary);
+  }
+  return summary.failure ? exit_out_of_memory : 0;
 }
 
 int fail(std::string_view message) {
@@ -80,6 +125,7 @@ int fail(std::string_view message) {
 }  // namespace
 
 int main(int argc, char** argv) {
+  clear_recording_settings();
   arguments args;
   CLI::App app{"Replays an allocation log on a vramkit pool, and says how much memory it needs.",
                "vramkit-replay"};
@@ -93,6 +139,10 @@ int main(int argc, char** argv) {
          "The most that the pool may hold: 4GiB, 1.5G, 33%")
       ->type_name("SIZE");
   app.add_flag("--json", args.json, "Print the result as JSON");
+  app.add_option_function<std::string>(
+         "--plot", [&](const std::string& path) { args.plot_path = path; },
+         "Draw in-use and held memory over time")
+      ->type_name("FILE.svg");
   try {
     app.parse(argc, argv);
     return replay(args);

@@ -6,6 +6,7 @@
 #include <vramkit/stream.hpp>
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +14,7 @@
 namespace vramkit_tools {
 
 struct replay_failure {
+  std::size_t event = 0;
   std::size_t line = 0;
   std::size_t requested_bytes = 0;
   std::string message;
@@ -29,20 +31,25 @@ class replayer {
   }
 
   /// Stops at the first request that the pool refuses. Leaves no block live either way.
-  std::optional<replay_failure> run_pass() {
+  /// `after_event` gets the index of each event that was served.
+  std::optional<replay_failure> run_pass(const std::function<void(std::size_t)>& after_event = {}) {
     std::vector<live_block> slots(log_->slot_count);
     std::optional<replay_failure> failure;
-    for (const trace_event& event : log_->events) {
+    for (std::size_t index = 0; index < log_->events.size(); ++index) {
+      const trace_event& event = log_->events[index];
       live_block& block = slots[event.slot];
-      if (event.is_free) {
-        release(block, event);
-        continue;
-      }
       try {
-        block = {pool_.allocate(stream_of(event), event.bytes), &event};
+        if (event.is_free) {
+          release(block, event);
+        } else {
+          block = {pool_.allocate(stream_of(event), event.bytes), &event};
+        }
       } catch (const vramkit::out_of_memory& error) {
-        failure = {event.line, event.bytes, error.what()};
+        failure = {index, event.line, event.bytes, error.what()};
         break;
+      }
+      if (after_event) {
+        after_event(index);
       }
     }
     for (live_block& block : slots) {

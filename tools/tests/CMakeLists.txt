@@ -4,7 +4,8 @@ function(add_tool_test name place)
   add_executable(${name}_test ${name}_test.cpp)
   target_link_libraries(${name}_test PRIVATE vramkit_test_main vramkit_trace ${ARGN})
   target_compile_definitions(${name}_test PRIVATE
-    VRAMKIT_TRACE_DIR="${PROJECT_SOURCE_DIR}/bench/traces")
+    VRAMKIT_TRACE_DIR="${PROJECT_SOURCE_DIR}/bench/traces"
+    VRAMKIT_SAMPLE_LOG="${CMAKE_CURRENT_SOURCE_DIR}/logs/tagged.csv")
   gtest_discover_tests(${name}_test TEST_PREFIX ${place}. NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
     PROPERTIES ${vramkit_${place}_test_properties})
 endfunction()

@@ -5,14 +5,17 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <chrono>
 #include <string>
 #include <vector>
 
 namespace {
 
+using namespace std::chrono_literals;
 using namespace vramkit_tools;
 using testing::AllOf;
 using testing::ElementsAre;
+using testing::FieldsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
@@ -99,6 +102,58 @@ TEST(Trace, NotesAMissingFreeAWrongSizeAndNoStreams) {
   EXPECT_EQ(spell(log.events), "+8#0@0 -8#0@0 +9#0@0 -9#0@0 ");
   EXPECT_THAT(log.notes, ElementsAre(HasSubstr("free is missing"), HasSubstr("size differs"),
                                      HasSubstr("no Stream column")));
+}
+
+// Logs that a release wrote must open in every later one, so the sample is never edited.
+TEST(Trace, ReadsTheLibrarysOwnLog) {
+  const trace log = read_trace(VRAMKIT_SAMPLE_LOG);
+  EXPECT_THAT(
+      log.tags_at_peak,
+      ElementsAre(FieldsAre("weights", 67108864), FieldsAre("batch \"7\", padded", 33554432),
+                  FieldsAre("=SUM(A1)", 16777216), FieldsAre("'quoted'", 8388608)));
+  EXPECT_EQ(log.peak_requested_bytes, (120U << 20U) + 7168);
+  EXPECT_EQ(log.stream_count, 4);
+  EXPECT_EQ(log.times.back(), 2ms);
+  EXPECT_THAT(log.notes, ElementsAre(HasSubstr("allocate failure")));
+}
+
+TEST(Trace, BooksAFreeToItsAllocationsTag) {
+  const trace log = read_text(
+      "Action,Pointer,Size,Tag\nallocate,a,8,gone\nallocate,b,1,'tis\nallocate,c,2,'tis\n"
+      "free,a,8,'tis\nallocate,d,9\n");
+  EXPECT_THAT(log.tags_at_peak, ElementsAre(FieldsAre("'tis", 3)));
+}
+
+trace read_times(const std::vector<std::string>& times) {
+  std::string text = "Time;Action;Pointer;Size\n";
+  for (const std::string& time : times) {
+    text += time + ";allocate;" + std::to_string(text.size()) + ";8\n";
+  }
+  return read_text(text);
+}
+
+TEST(Trace, CountsTimeOnThroughMidnightAndOvertakingThreads) {
+  EXPECT_THAT(read_times({"9:00:00", " 09:00:00,5", "09:00:01:000001", "09:00:02.0000019"}).times,
+              ElementsAre(0s, 500ms, 1s + 1us, 2s + 1us));
+  EXPECT_THAT(read_times({"23:59:59.9", "00:00:00.1", "23:59:59.95", "00:00:00.0", "23:00:00.9",
+                          "01:00:00.9"})
+                  .times,
+              ElementsAre(0s, 200ms, 200ms, 200ms, 23h + 1s, 25h + 1s));
+}
+
+TEST(Trace, SaysWhyItsTimesAreOfNoUse) {
+  const auto expect_none = [](const std::vector<std::string>& times, const char* reason) {
+    const trace log = read_times(times);
+    EXPECT_EQ(log.events.size(), times.size());
+    EXPECT_THAT(log.times, IsEmpty());
+    EXPECT_THAT(log.why_no_times, HasSubstr(reason));
+  };
+  expect_none({"10:00:00"}, "no time passes");
+  expect_none({"10:00:00", "10:00:00"}, "no time passes");
+  expect_none({"10:00:00", "", "10:00:02"}, "line 3 has no time");
+  expect_none({"15:02.1", "15:02.2"}, "line 2 has no time");
+  expect_none({"11:59:59 AM", "1:00:00 PM"}, "line 2 has no time");
+  expect_none({"10:00:00", "10:00:09", "10:00:01"}, "goes back on line 4");
 }
 
 TEST(Trace, SkipsEmptyBlocksSilently) {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <ctime>
 #include <string_view>
 
 namespace vramkit_tools {
@@ -110,6 +111,28 @@ log_action parse_action(const std::string& field, std::size_t line) {
                     "Action is " + excerpt(field) + ", not allocate, free or allocate failure"};
 }
 
+std::optional<std::chrono::microseconds> parse_time_of_day(const std::string& field) {
+  const std::string text = normalized(field);
+  std::tm time{};
+  const char* rest = strptime(text.c_str(), "%H:%M:%S", &time);
+  if (rest == nullptr) {
+    return {};
+  }
+  std::string fraction = *rest == '.' || *rest == ',' || *rest == ':' ? rest + 1 : rest;
+  if (fraction.find_first_not_of("0123456789") != std::string::npos) {
+    return {};
+  }
+  fraction.resize(6, '0');
+  return std::chrono::hours{time.tm_hour} + std::chrono::minutes{time.tm_min} +
+         std::chrono::seconds{time.tm_sec} + std::chrono::microseconds{std::stoi(fraction)};
+}
+
+/// Drops the apostrophe that keeps a spreadsheet from taking the name for a formula.
+std::string parse_tag(const std::string& field) {
+  const bool is_guarded = field.find_first_of("=+-@'", 1) == 1 && field[0] == '\'';
+  return field.substr(is_guarded ? 1 : 0);
+}
+
 }  // namespace
 
 std::optional<log_columns> parse_header(const std::vector<std::string>& fields, std::size_t line) {
@@ -131,8 +154,9 @@ std::optional<log_columns> parse_header(const std::vector<std::string>& fields, 
   if (!action || !pointer || !size) {
     return {};
   }
-  return log_columns{*action,        *pointer,       *size,
-                     find("stream"), find("thread"), count_without_trailing_blanks(fields)};
+  return log_columns{
+      *action,        *pointer,     *size,       find("stream"),
+      find("thread"), find("time"), find("tag"), count_without_trailing_blanks(fields)};
 }
 
 std::optional<log_row> parse_row(const std::vector<std::string>& fields, const log_columns& columns,
@@ -160,6 +184,12 @@ std::optional<log_row> parse_row(const std::vector<std::string>& fields, const l
   }
   if (columns.thread) {
     row.thread = normalized(fields[*columns.thread]);
+  }
+  if (columns.time && *columns.time < filled) {
+    row.time_of_day = parse_time_of_day(fields[*columns.time]);
+  }
+  if (columns.tag && *columns.tag < fields.size()) {
+    row.tag = parse_tag(fields[*columns.tag]);
   }
   return row;
 }

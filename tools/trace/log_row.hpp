@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -17,6 +18,9 @@ struct log_row {
   std::size_t bytes = 0;
   std::uint64_t stream = 0;
   std::string thread;
+  /// Empty if the row has none that can be read. A replay does not need it.
+  std::optional<std::chrono::microseconds> time_of_day;
+  std::string tag;
 };
 
 /// Where a log's header puts each column.
@@ -26,6 +30,8 @@ struct log_columns {
   std::size_t size = 0;
   std::optional<std::size_t> stream;
   std::optional<std::size_t> thread;
+  std::optional<std::size_t> time;
+  std::optional<std::size_t> tag;
   /// Fields up to the last one that has a name.
   std::size_t count = 0;
 };

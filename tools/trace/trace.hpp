@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <stdexcept>
@@ -22,6 +23,13 @@ struct trace_event {
   std::uint32_t line = 0;
   std::uint16_t stream = 0;
   bool is_free = false;
+  /// The same for an allocation and its free. 0 is no tag.
+  std::uint32_t tag = 0;
+};
+
+struct tag_share {
+  std::string name;
+  std::size_t bytes = 0;
 };
 
 struct trace {
@@ -33,6 +41,12 @@ struct trace {
   std::size_t peak_requested_bytes = 0;
   /// The line on which the peak was first reached.
   std::size_t peak_line = 0;
+  std::size_t peak_event = 0;
+  /// The tags of the blocks that were live then, largest first.
+  std::vector<tag_share> tags_at_peak;
+  /// For each event, the time since the first row. Empty for the reason in `why_no_times`.
+  std::vector<std::chrono::microseconds> times;
+  std::string why_no_times;
   /// What was skipped or assumed, one sentence for each kind.
   std::vector<std::string> notes;
 };

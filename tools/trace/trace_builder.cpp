@@ -5,6 +5,7 @@
 namespace vramkit_tools {
 
 void trace_builder::add(const log_row& row) {
+  clock_.advance(row.time_of_day, row.line);
   if (row.action == log_action::free) {
     add_free(row);
   } else if (row.action == log_action::allocate_failure || (row.pointer == 0 && row.bytes != 0)) {
@@ -12,6 +13,7 @@ void trace_builder::add(const log_row& row) {
   } else if (row.bytes != 0) {
     add_allocation(row);
   }
+  trace_.times.resize(trace_.events.size(), clock_.elapsed());
 }
 
 void trace_builder::add_allocation(const log_row& row) {
@@ -31,12 +33,14 @@ void trace_builder::add_allocation(const log_row& row) {
     free_slots_.push_back(static_cast<std::uint32_t>(trace_.slot_count++));
   }
   block = {row.bytes, free_slots_.back(), static_cast<std::uint32_t>(row.line), stream_index(row)};
+  block.tag = tags_.try_emplace(row.tag, static_cast<std::uint32_t>(tags_.size())).first->second;
   free_slots_.pop_back();
   trace_.events.push_back(block);
   live_bytes_ += row.bytes;
   if (live_bytes_ > trace_.peak_requested_bytes) {
     trace_.peak_requested_bytes = live_bytes_;
     trace_.peak_line = row.line;
+    trace_.peak_event = trace_.events.size() - 1;
   }
 }
 
@@ -57,7 +61,7 @@ void trace_builder::add_free(const log_row& row) {
 
 void trace_builder::release(trace_event block, std::uint16_t stream, std::size_t line) {
   trace_.events.push_back(
-      {block.bytes, block.slot, static_cast<std::uint32_t>(line), stream, true});
+      {block.bytes, block.slot, static_cast<std::uint32_t>(line), stream, true, block.tag});
   free_slots_.push_back(block.slot);
   live_bytes_ -= block.bytes;
 }
@@ -73,6 +77,35 @@ std::uint16_t trace_builder::stream_index(const log_row& row) {
     throw trace_error{row.line, "past the limit of " + std::to_string(max_streams) + " streams"};
   }
   return entry->second;
+}
+
+void trace_builder::find_tags_at_peak() {
+  std::vector<std::size_t> bytes(tags_.size());
+  for (std::size_t index = 0; index < trace_.events.size() && index <= trace_.peak_event; ++index) {
+    const trace_event& event = trace_.events[index];
+    std::size_t& live = bytes[event.tag];
+    live = event.is_free ? live - event.bytes : live + event.bytes;
+  }
+  for (const auto& [name, tag] : tags_) {
+    if (tag != 0 && bytes[tag] != 0) {
+      trace_.tags_at_peak.push_back({name, bytes[tag]});
+    }
+  }
+  std::sort(trace_.tags_at_peak.begin(), trace_.tags_at_peak.end(),
+            [](const tag_share& a, const tag_share& b) {
+              return a.bytes != b.bytes ? a.bytes > b.bytes : a.name < b.name;
+            });
+}
+
+void trace_builder::drop_useless_times() {
+  trace_.why_no_times = clock_.fault();
+  if (clock_.fault().empty() &&
+      (trace_.times.empty() || trace_.times.front() == trace_.times.back())) {
+    trace_.why_no_times = "no time passes in it";
+  }
+  if (!trace_.why_no_times.empty()) {
+    trace_.times.clear();
+  }
 }
 
 void trace_builder::note(const oddity& rows, const char* text) {
@@ -98,6 +131,8 @@ trace trace_builder::finish() && {
   std::sort(trace_.closing_frees.begin(), trace_.closing_frees.end(),
             [](const trace_event& a, const trace_event& b) { return a.line < b.line; });
   trace_.stream_count = streams_.size();
+  find_tags_at_peak();
+  drop_useless_times();
   return std::move(trace_);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "trace/log_clock.hpp"
 #include "trace/log_row.hpp"
 #include "trace/trace.hpp"
 
@@ -31,12 +32,16 @@ class trace_builder {
   void add_free(const log_row& row);
   void release(trace_event block, std::uint16_t stream, std::size_t line);
   std::uint16_t stream_index(const log_row& row);
+  void find_tags_at_peak();
+  void drop_useless_times();
   void note(const oddity& rows, const char* text);
 
   trace trace_;
   std::unordered_map<std::uint64_t, trace_event> live_;
   std::vector<std::uint32_t> free_slots_;
   std::map<std::pair<std::uint64_t, std::string>, std::uint16_t> streams_;
+  std::unordered_map<std::string, std::uint32_t> tags_{{"", 0}};
+  log_clock clock_;
   std::size_t live_bytes_ = 0;
   oddity failures_;
   oddity unknown_frees_;
