@@ -49,7 +49,8 @@ bool is_share(const vramkit::memory_limit& limit) {
 void simulate_card(trace& log, bool limit_is_share) {
   if (limit_is_share) {
     log.notes.push_back("a limit is a share of the simulated card, which has " +
-                        vramkit::detail::format_bytes(start_simulation(0)));
+                        vramkit::detail::format_bytes(start_simulation(0)) +
+                        " beside what the driver reserves");
     return;
   }
   // So roomy that the pool never acts as it does on a card that is nearly full.
@@ -64,9 +65,8 @@ void note_process_limit(replay_summary& summary, const vramkit::pool& pool) {
   summary.process_limit_bytes = ledger.process_limit();
   if (summary.process_limit_bytes) {
     const context_scope scope{context_of(pool)};
-    const std::size_t pages = ledger.page_bytes();
-    summary.outside_pool_bytes =
-        subtract_or_zero(limited_bytes(ledger.books().read(), pages), pages);
+    summary.outside_pool_bytes = subtract_or_zero(ledger.row_bytes(), ledger.page_bytes()) +
+                                 device_ledger::limit_margin_bytes;
   }
 }
 
@@ -150,6 +150,12 @@ int main(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : exit_error;
   } catch (const trace_error& error) {
     return fail(args.path + ": " + error.what());
+  } catch (const vramkit::out_of_memory& error) {
+    const bool by_variable = error.shortage().bound == vramkit::memory_bound::process_limit;
+    return fail(std::string{error.what()} + ". The replay did not start" +
+                (by_variable
+                     ? ": VRAMKIT_LIMIT covers the CUDA context too, and --limit only the pool"
+                     : ""));
   } catch (const vramkit::error& error) {
     const bool no_gpu = error.cause() == vramkit::error_cause::no_driver ||
                         error.cause() == vramkit::error_cause::no_device;

@@ -37,7 +37,7 @@ std::vector<applied_limit> replay_summary::limits() const {
     all.push_back({"VRAMKIT_LIMIT", left,
                    format_bytes(left) + " for the pool (VRAMKIT_LIMIT of " +
                        format_bytes(*process_limit_bytes) + ", less " +
-                       format_bytes(outside_pool_bytes) + " of context)"});
+                       format_bytes(outside_pool_bytes) + " of context and margin)"});
   }
   if (all.size() == 2 && all[1].pool_bytes < all[0].pool_bytes) {
     std::swap(all[0], all[1]);

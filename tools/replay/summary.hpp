@@ -27,7 +27,7 @@ struct replay_summary {
   trace log;
   vramkit::pool_stats stats;
   std::optional<std::size_t> process_limit_bytes;
-  /// What counts against the process's limit and is not the pool's: mainly the CUDA context.
+  /// The part of the process's limit that the pool cannot have: mainly the CUDA context.
   std::size_t outside_pool_bytes = 0;
   std::optional<replay_failure> failure;
   /// Recorded only for a plot.

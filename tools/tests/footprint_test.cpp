@@ -1,7 +1,10 @@
 #include "replay/replayer.hpp"
 #include "trace/trace.hpp"
 
+#include "scratch_folder.hpp"
+
 #include <vramkit/pool.hpp>
+#include <vramkit/scoped_tag.hpp>
 #include <vramkit_sim/sim.hpp>
 
 #include <gtest/gtest.h>
@@ -63,5 +66,29 @@ INSTANTIATE_TEST_SUITE_P(Traces, Footprint,
                                          footprint_target{"gnn_train", 1.04, 1.02},
                                          footprint_target{"table_queries", 1.15, 1.06}),
                          [](const auto& test) { return std::string{test.param.trace_name}; });
+
+TEST(RoundTrip, AProgramsLogReplaysToTheSamePeak) {
+  const vramkit_test::scratch_folder folder;
+  const auto program = vramkit_tools::read_trace(VRAMKIT_TRACE_DIR "/table_queries.csv.gz");
+  vramkit::pool_options options;
+  options.log_path = folder.path("log.csv");
+  const auto logged = vramkit::pool::create(options);
+  {
+    const vramkit::scoped_tag tag{"=\"a\",\n'b'"};
+    ASSERT_FALSE(vramkit_tools::replayer(program, logged).run_pass());
+  }
+
+  const auto log = vramkit_tools::read_trace(options.log_path);
+  EXPECT_TRUE(log.notes.empty());
+  EXPECT_EQ(log.stream_count, program.stream_count);
+  EXPECT_EQ(log.peak_requested_bytes, program.peak_requested_bytes);
+  EXPECT_EQ(log.times.size(), program.events.size()) << log.why_no_times;
+  ASSERT_EQ(log.tags_at_peak.size(), 1);
+  EXPECT_EQ(log.tags_at_peak[0].name, "=\"a\", 'b'");
+
+  const auto replayed = vramkit::pool::create();
+  ASSERT_FALSE(vramkit_tools::replayer(log, replayed).run_pass());
+  EXPECT_EQ(replayed.stats().peak_held_bytes, logged.stats().peak_held_bytes);
+}
 
 }  // namespace

@@ -158,10 +158,10 @@ TEST_F(Replay, KeepsTheWholeProcessWithinTheVariablesLimit) {
 }
 
 TEST_F(Replay, SaysWhichOfTwoLimitsApplies) {
-  settings = "VRAMKIT_LIMIT=' 5 % '";
+  settings = "VRAMKIT_LIMIT=' 5 % '";  // of nvidia-smi's total, which adds 615 MiB reserved
   EXPECT_THAT(replay(two_blocks_of_64_mib, "--simulate --limit 1G").out,
               AllOf(HasSubstr("Limit           1024.0 MiB for the pool (--limit)\nLooser limit"),
-                    HasSubstr("VRAMKIT_LIMIT of 4096.0 MiB"), HasSubstr("has 81920.0 MiB")));
+                    HasSubstr("VRAMKIT_LIMIT of 4126.7 MiB"), HasSubstr("has 81920.0 MiB")));
 }
 
 TEST_F(Replay, RefusesAWrongLimitInTheVariable) {
@@ -169,6 +169,9 @@ TEST_F(Replay, RefusesAWrongLimitInTheVariable) {
   const outcome result = replay(two_blocks_of_64_mib, "--simulate");
   EXPECT_EQ(result.status, 2);
   EXPECT_THAT(result.err, HasSubstr("VRAMKIT_LIMIT is \"lots\""));
+  settings = "VRAMKIT_LIMIT=200MiB";
+  EXPECT_THAT(replay(two_blocks_of_64_mib, "--simulate").err,
+              HasSubstr("VRAMKIT_LIMIT covers the CUDA context"));
 }
 
 TEST_F(Replay, IgnoresTheSettingsOfTheRecording) {
@@ -232,9 +235,11 @@ TEST_F(Replay, PlotsWhereItRanOutOfMemory) {
 }
 
 TEST_F(Replay, PlotsWhatTheVariableLeavesThePool) {
-  settings = "VRAMKIT_LIMIT=1MiB";
-  const std::string svg = plot(two_blocks_of_64_mib, "", 1);
-  EXPECT_THAT(svg, HasSubstr("Limit: 0 B for the pool (VRAMKIT_LIMIT of 1.0 MiB"));
+  settings = "VRAMKIT_LIMIT=1GiB";
+  const auto left =
+      replay(two_blocks_of_64_mib, "--simulate --json").json()["applied_limit"]["pool_bytes"];
+  const std::string svg = plot("1,t,allocate,0xa," + left.dump() + ",0\n");
+  EXPECT_THAT(svg, HasSubstr("for the pool (VRAMKIT_LIMIT of 1024.0 MiB"));
   EXPECT_EQ(level_of(svg, "limit"), top_of(svg, "held"));
   settings = "VRAMKIT_LIMIT=40GiB";
   EXPECT_THAT(plot(two_blocks_of_64_mib),
