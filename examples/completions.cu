@@ -134,7 +134,7 @@ std::size_t built_in_heap_bytes(const std::vector<row>& tasks) {
   for (const auto& [size, count] : blocks_by_size) {
     bytes += vramkit::device_heap_bytes_for(count, size);
   }
-  return bytes;
+  return 2 * bytes;  // with the bare sum, small blocks can leave no room for the largest
 }
 
 void compare_heaps() {

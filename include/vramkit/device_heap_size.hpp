@@ -3,30 +3,14 @@
 #include <vramkit/detail/bytes.hpp>
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <stdexcept>
 #include <string>
 
 VRAMKIT_NAMESPACE_BEGIN
-namespace detail {
-
-/// CUDA's heap behaves as nested cells, 24 to each cell of the next size. A block takes adjacent
-/// cells of the smallest size of which it needs no more than 24. docs/device-heap.md has the
-/// method.
-struct heap_cell {
-  std::size_t payload_bytes;
-  std::size_t cost_bytes;
-};
-inline constexpr std::size_t heap_cells_per_group = 24;
-inline constexpr std::size_t heap_block_header_bytes = 16;
-inline constexpr std::array<heap_cell, 4> heap_cells{
-    {{80, 93}, {2'064, 2'221}, {50'016, 53'300}, {1'250'016, 1'279'000}}};
-
-}  // namespace detail
 
 /// A size for `reserve_device_heap` at which `count` blocks of `block_bytes` can be live at once.
-/// For blocks of several sizes, add the results.
+/// Blocks of several sizes get in each other's way, and need more than the sum of their results.
 inline std::size_t device_heap_bytes_for(std::size_t count, std::size_t block_bytes) {
   if (count == 0 || block_bytes == 0) {
     throw std::invalid_argument{"vramkit: cannot size a heap for " + std::to_string(count) +
@@ -37,19 +21,22 @@ inline std::size_t device_heap_bytes_for(std::size_t count, std::size_t block_by
                             std::to_string(count) + " blocks of " + std::to_string(block_bytes) +
                             " bytes"};
   }
-  constexpr std::size_t group = detail::heap_cells_per_group;
-  std::size_t bytes = 0;
-  for (const detail::heap_cell& cell : detail::heap_cells) {
-    const std::size_t cells =
-        (block_bytes + detail::heap_block_header_bytes - 1) / cell.payload_bytes + 1;
-    if (cells <= group) {
-      const std::size_t per_group = group / cells;
-      const std::size_t full_groups = (count - 1) / per_group;
-      bytes = (full_groups * group + (count - full_groups * per_group) * cells) * cell.cost_bytes;
-      break;
-    }
-    bytes = count * ((cells - 1) / group + 1) * group * cell.cost_bytes;
+  // As measured in docs/device-heap.md: the heap is nested cells, and a block takes adjacent ones
+  // of the smallest size of which one group is enough.
+  constexpr std::size_t group_cells = 24;
+  constexpr std::size_t group_header_bytes = 288;
+  constexpr std::size_t block_header_bytes = 16;
+  constexpr std::size_t share_of_all_group_headers = 13;
+  std::size_t cell_bytes = 80;
+  while (block_bytes + block_header_bytes > group_cells * cell_bytes) {
+    cell_bytes = group_cells * cell_bytes + group_header_bytes;
   }
+  const std::size_t block_cells = (block_bytes + block_header_bytes - 1) / cell_bytes + 1;
+  const std::size_t per_group = group_cells / block_cells;
+  const std::size_t full_groups = (count - 1) / per_group;
+  const std::size_t cells =
+      full_groups * group_cells + (count - full_groups * per_group) * block_cells;
+  const std::size_t bytes = cells * (cell_bytes + share_of_all_group_headers);
   // A nearly full heap is slow, and threads that race for its last cells may miss some.
   return std::max(bytes + bytes / 8, 4_MiB);
 }

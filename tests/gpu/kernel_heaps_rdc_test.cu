@@ -70,9 +70,7 @@ __global__ void parent() {
 }
 
 TEST(KernelHeaps, AChildKernelUsesAndFreesItsParentsBlockFromTheBuiltInHeap) {
-  vramkit::reserve_device_heap(
-      vramkit::device_heap_bytes_for(family, parent_bytes) +
-      vramkit::device_heap_bytes_for(std::size_t{family} * family, child_bytes));
+  vramkit::reserve_device_heap(128_MiB);
   parent<built_in_heap><<<1, family>>>();
   EXPECT_EQ(take_total(), family * family);
 }
@@ -117,14 +115,13 @@ TEST_P(KernelHeapSize, SufficesAndTwoThirdsOfItDoesNot) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Blocks, KernelHeapSize,
-                         testing::Values(demand{100, 16}, demand{80'000, 16}, demand{20'000, 300},
-                                         demand{5'000, 1_KiB}, demand{3'000, 2'100},
-                                         demand{1'000, 20'000}, demand{300, 70'000},
-                                         demand{50, 1_MiB}, demand{1, 17_MiB}, demand{3, 70_MiB}),
-                         [](const auto& next) {
-                           return std::to_string(next.param.count) + "Of" +
-                                  std::to_string(next.param.bytes);
-                         });
+INSTANTIATE_TEST_SUITE_P(
+    Blocks, KernelHeapSize,
+    testing::Values(demand{100, 16}, demand{200'000, 16}, demand{20'000, 300}, demand{5'000, 1_KiB},
+                    demand{3'000, 2'100}, demand{1'000, 20'000}, demand{300, 70'000},
+                    demand{50, 1_MiB}, demand{1, 17_MiB}, demand{3, 70_MiB}, demand{1, 900_MiB}),
+    [](const auto& next) {
+      return std::to_string(next.param.count) + "Of" + std::to_string(next.param.bytes);
+    });
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <support/kernel_actor.hpp>
 #include <support/plain_stream.hpp>
+#include <vramkit/device_heap_size.hpp>
 #include <vramkit/process_limit.hpp>
 #include <vramkit/report.hpp>
 #include <vramkit_sim/sim.hpp>
@@ -140,6 +141,19 @@ TEST(KernelSizeClasses, EachSizeGetsTheLeastClassThatHoldsIt) {
     ASSERT_LT(given - bytes, std::max(16U, bytes / 4)) << bytes;
     ASSERT_TRUE(size_class == 0 || kernel::class_bytes(size_class - 1) < bytes) << bytes;
   }
+}
+
+TEST(KernelHeapSize, CoversWhatARealHeapHeldWithLittleToSpare) {
+  // Block size, and how many of them driver 580 fitted in 16 MiB.
+  const std::map<std::size_t, std::size_t> held{{1024, 7556},   {2048, 7555},  {3000, 3777},
+                                                {10'000, 1259}, {40'000, 315}, {300'000, 52}};
+  for (const auto& [bytes, count] : held) {
+    EXPECT_GT(vramkit::device_heap_bytes_for(count + 1, bytes), 16_MiB) << bytes;
+    EXPECT_LT(vramkit::device_heap_bytes_for(count, bytes), 20_MiB) << bytes;
+  }
+  EXPECT_EQ(vramkit::device_heap_bytes_for(1, 1), 4_MiB);
+  EXPECT_THROW(vramkit::device_heap_bytes_for(0, 16), std::invalid_argument);
+  EXPECT_THROW(vramkit::device_heap_bytes_for(SIZE_MAX / 8, 16), std::length_error);
 }
 
 TEST(KernelHeap, ServesOneByteToOneGibibyteAndCountsWhatIsLarger) {
