@@ -8,6 +8,7 @@
 #include <vramkit_sim/sim.hpp>
 
 #include <gmock/gmock.h>
+#include <sys/wait.h>
 
 #include <future>
 #include <map>
@@ -368,6 +369,19 @@ TEST(KernelAllocator, SaysSoAfterADeviceResetAndStillReturnsItsPages) {
                 ThrowsMessage<vramkit::error>(HasSubstr("was reset")));
   }
   EXPECT_EQ(sim::live().handles, 0U);
+}
+
+TEST(KernelAllocator, AForkedChildDestroysItWithNoDriverCallAndNoHang) {
+  std::optional<kernel_allocator> allocator{std::in_place};
+  const std::uint64_t calls = sim::calls();
+  const pid_t child = fork();
+  if (child == 0) {
+    allocator.reset();
+    std::_Exit(sim::calls() == calls ? EXIT_SUCCESS : EXIT_FAILURE);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
 }
 
 TEST(KernelAllocator, BadArgumentsAreNamed) {
