@@ -35,8 +35,8 @@ struct alignas(64) extent {
   std::uint32_t owner = withheld;
   extent* before = nullptr;  // neighbours by address; null at a range's ends
   extent* after = nullptr;
-  extent* previous = nullptr;  // links in a hole's bin, or a block's bucket
-  extent* next = nullptr;
+  extent* next = nullptr;           // in a hole's bin, or a block's bucket
+  extent** pointer_here = nullptr;  // in a hole's bin
   union {
     ticket_number ticket = 0;       // of a hole
     std::uint64_t requested_bytes;  // of a block

@@ -11,7 +11,10 @@ namespace detail {
 /// One owner's holes, binned by size under two levels of bitmaps, as in TLSF.
 class hole_list {
  public:
-  explicit hole_list(std::uint32_t id) : id_{id} {}
+  explicit hole_list(std::uint32_t id) : id_{id} { heads_.fill(&end_); }
+  hole_list(const hole_list&) = delete;
+  hole_list& operator=(const hole_list&) = delete;
+  ~hole_list() = default;
 
   [[nodiscard]] std::uint32_t id() const noexcept { return id_; }
   [[nodiscard]] bool empty() const noexcept { return rows_ == 0; }
@@ -29,14 +32,13 @@ class hole_list {
   /// The free bytes that need the open ticket.
   [[nodiscard]] std::size_t tail_bytes() const noexcept { return tail_granules_ * granule_bytes; }
 
+  // These two avoid branches, which real workloads make unpredictable.
   void insert(extent* hole) noexcept {
     const unsigned bin = bin_of(hole->granules);
     hole->owner = id_;
-    hole->previous = nullptr;
+    hole->pointer_here = &heads_[bin];
     hole->next = heads_[bin];
-    if (hole->next != nullptr) {
-      hole->next->previous = hole;
-    }
+    hole->next->pointer_here = &hole->next;
     heads_[bin] = hole;
     columns_[bin / row_size] |= 1U << (bin % row_size);
     rows_ |= 1U << (bin / row_size);
@@ -44,30 +46,20 @@ class hole_list {
   }
 
   void remove(extent* hole) noexcept {
-    tail_granules_ -= tail_of(*hole);
-    if (hole->next != nullptr) {
-      hole->next->previous = hole->previous;
-    }
-    if (hole->previous != nullptr) {
-      hole->previous->next = hole->next;
-      return;
-    }
     const unsigned bin = bin_of(hole->granules);
-    heads_[bin] = hole->next;
-    if (hole->next == nullptr) {
-      std::uint32_t& columns = columns_[bin / row_size];
-      columns &= ~(1U << (bin % row_size));
-      if (columns == 0) {
-        rows_ &= ~(1U << (bin / row_size));
-      }
-    }
+    *hole->pointer_here = hole->next;
+    hole->next->pointer_here = hole->pointer_here;
+    std::uint32_t& columns = columns_[bin / row_size];
+    columns &= ~(static_cast<std::uint32_t>(heads_[bin] == &end_) << (bin % row_size));
+    rows_ &= ~(static_cast<std::uint32_t>(columns == 0) << (bin / row_size));
+    tail_granules_ -= tail_of(*hole);
   }
 
-  /// A hole of at least that size, within one bin of the best fit. Only the first hole in the
-  /// request's own bin is tried, which is the one freed last.
+  /// A hole of at least that size, which is not 0, within one bin of the best fit. Only the first
+  /// hole in the request's own bin is tried, which is the one freed last.
   [[nodiscard]] extent* find(std::uint32_t granules) const noexcept {
     const unsigned bin = bin_of(granules);
-    if (extent* same = heads_[bin]; same != nullptr && same->granules >= granules) {
+    if (extent* same = heads_[bin]; same->granules >= granules) {
       return same;
     }
     return first_above(bin);
@@ -78,14 +70,15 @@ class hole_list {
   void for_each(const Visitor& visit) const {
     for (extent* head = first_above(0); head != nullptr;
          head = first_above(bin_of(head->granules))) {
-      for (extent* hole = head; hole != nullptr; hole = hole->next) {
+      for (extent* hole = head; hole != &end_; hole = hole->next) {
         visit(hole);
       }
     }
   }
 
   [[nodiscard]] std::uint32_t tail_of(const extent& hole) const noexcept {
-    return has_tail(hole) ? hole.granules - hole.before_tail - hole.after_tail : 0;
+    return static_cast<std::uint32_t>(has_tail(hole)) *
+           (hole.granules - hole.before_tail - hole.after_tail);
   }
 
  private:
@@ -116,6 +109,7 @@ class hole_list {
     return heads_[(row * row_size) + lowest_bit(columns)];
   }
 
+  extent end_;  // ends every bin, and fits nothing
   std::uint32_t id_;
   std::uint32_t rows_ = 0;
   ticket_number open_ticket_ = 1;

@@ -82,10 +82,8 @@ class placement {
     hole_list& holes = owner_of(*hole);
     holes.remove(hole);
     extent* second = split(hole, granules_in(address - hole->address), holes);
-    if (holes.has_tail(*hole)) {
-      hole->after_tail = hole->after_tail - std::min(hole->after_tail, second->granules);
-      drop_empty_tail(hole);
-    }
+    hole->after_tail -= std::min(hole->after_tail, second->granules);
+    drop_empty_tail(hole, holes);
     holes.insert(hole);
     holes.insert(second);
     return second;
@@ -123,19 +121,17 @@ class placement {
     }
     hole->after = rest;
     rest->ticket = hole->ticket;
-    if (holes.has_tail(*hole)) {
-      rest->before_tail = hole->before_tail - std::min(hole->before_tail, granules);
-      rest->after_tail = hole->after_tail;
-      drop_empty_tail(rest);
-    }
+    rest->before_tail = hole->before_tail - std::min(hole->before_tail, granules);
+    rest->after_tail = hole->after_tail;
+    drop_empty_tail(rest, holes);
     return rest;
   }
 
   /// What lies outside a tail was freed under an earlier ticket.
-  static void drop_empty_tail(extent* hole) noexcept {
-    if (hole->before_tail + hole->after_tail >= hole->granules) {
-      --hole->ticket;
-    }
+  static void drop_empty_tail(extent* hole, const hole_list& holes) noexcept {
+    const bool is_empty = hole->before_tail + hole->after_tail >= hole->granules;
+    hole->ticket -=
+        static_cast<ticket_number>(holes.has_tail(*hole)) & static_cast<ticket_number>(is_empty);
   }
 
   void withhold_up_to(extent* hole, std::uint64_t end) noexcept {
@@ -148,14 +144,13 @@ class placement {
 
   void merge_next(extent* first, const hole_list& holes) noexcept {
     const extent* second = first->after;
-    if (!holes.has_tail(*second)) {
-      first->after_tail += second->granules;
-    } else {
-      if (!holes.has_tail(*first)) {
-        first->before_tail = first->granules + second->before_tail;
-      }
-      first->after_tail = second->after_tail;
-    }
+    // All ones if there is no tail. Masks, since branches here are unpredictable.
+    const std::uint32_t first_bare = static_cast<std::uint32_t>(holes.has_tail(*first)) - 1;
+    const std::uint32_t second_bare = static_cast<std::uint32_t>(holes.has_tail(*second)) - 1;
+    first->before_tail =
+        (first->before_tail & ~first_bare) | ((first->granules + second->before_tail) & first_bare);
+    first->after_tail = (second->after_tail & ~second_bare) |
+                        ((first->after_tail + second->granules) & second_bare);
     first->ticket = std::max(first->ticket, second->ticket);
     absorb_next(first);
   }

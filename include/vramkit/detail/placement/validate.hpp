@@ -20,8 +20,8 @@ inline void validate(const placement& space) {
     holes->for_each([&](const extent* hole) {
       require(hole->owner == holes->id(), "a hole is on another owner's list");
       require(hole->granules > 0, "a hole is empty");
-      require(holes->find(hole->granules / 2) != nullptr, "a hole cannot be found");
-      require(hole->next == nullptr || hole->next->previous == hole, "a bin's links disagree");
+      require(holes->find((hole->granules + 1) / 2) != nullptr, "a hole cannot be found");
+      require(*hole->pointer_here == hole, "a bin's links disagree");
       require(hole->before == nullptr ||
                   (hole->before->after == hole && hole->before->end() == hole->address),
               "a hole does not start where its neighbour ends");
