@@ -19,8 +19,7 @@ inline std::optional<std::size_t> set_process_limit(const memory_limit& limit,
   ledger.set_process_limit(limit);
   if (const detail::borrowed_context context{ledger.device()}; context.get() != nullptr) {
     const detail::context_scope scope{context.get()};
-    ledger.books().look();
-    detail::shed_idle_pages(ledger, ledger.excess_bytes());
+    detail::shed_excess(ledger);
   }
   return ledger.process_limit();
 }

@@ -3,6 +3,7 @@
 #include <vramkit/detail/pool/tags.hpp>
 
 #include <new>
+#include <stdexcept>
 #include <string>
 
 VRAMKIT_NAMESPACE_BEGIN
@@ -12,6 +13,10 @@ VRAMKIT_NAMESPACE_BEGIN
 class scoped_tag {
  public:
   [[nodiscard]] explicit scoped_tag(const std::string& name) {
+    if (name.size() > longest_name) {
+      throw std::length_error{"vramkit: a tag's name may have 4096 bytes, not " +
+                              std::to_string(name.size())};
+    }
     if (!names_->set_current(name.empty() ? nullptr : &names_->intern(name))) {
       throw std::bad_alloc{};
     }
@@ -21,6 +26,7 @@ class scoped_tag {
   ~scoped_tag() { static_cast<void>(names_->set_current(outer_)); }
 
  private:
+  static constexpr std::size_t longest_name = 4096;  // so that every log can be read again
   detail::tag_names* names_ = &detail::process_wide<detail::tag_names>();
   const detail::tag_name* outer_ = names_->current();
 };

@@ -169,6 +169,8 @@ TEST_P(Pool, TheWholeLimitCanBeHadWhateverCameBefore) {
   free(pool, allocate(pool, 1, 192_MiB), 192_MiB);
   free(pool, allocate(pool, 1024, 256_KiB), 256_KiB);
   free(pool, allocate(pool, 1, 256_MiB), 256_MiB);
+  pool.synchronize_and_trim();
+  pool.deallocate(stream, pool.allocate(stream, 256_MiB, 512), 256_MiB);
   EXPECT_EQ(pool.stats().peak_held_bytes, 256_MiB);
 }
 

@@ -95,6 +95,13 @@ TEST(PoolMachine, AFullCardTakesIdlePagesFromSiblingPoolsAndKeepsHeadroom) {
   second.deallocate(nullptr, block, 700_MiB);
 }
 
+TEST(PoolMachine, TheLastTryFreesASiblingsIdleSegments) {
+  const auto segments = make_pool({}, pool_backend::segments);
+  use_once(segments, nullptr, 50_GiB);
+  use_once(make_pool(), nullptr, 50_GiB);
+  EXPECT_EQ(segments.stats().held_bytes, 0U);
+}
+
 TEST(PoolMachine, PagesFollowAWorkloadFromSmallBlocksToLargeAndBack) {
   const auto pool = make_pool();
   for (const std::size_t bytes : {512_KiB, 64_MiB, 512_KiB}) {

@@ -116,6 +116,31 @@ TEST_F(PoolOrdering, OnlyTheLastTryReclaimsADestroyedStreamsTail) {
   EXPECT_EQ(sim::blocking_calls(), 1U);
 }
 
+TEST_F(PoolOrdering, TheLastTryIsReachedHoweverManyPagesAreIdle) {
+  pool = make_pool(512_MiB);
+  use_once(a.get(), 510_MiB);
+  sim::finish_all();
+  use_once(a.get(), 4_KiB);
+  use_once(a.get(), 512_MiB);
+  EXPECT_EQ(sim::blocking_calls(), 1U);
+}
+
+TEST_F(PoolOrdering, TwoTailsDoNotSwallowTheOldHoleBetweenThem) {
+  make_hot(a.get());
+  void* first = write_new(a.get(), 256_KiB);
+  std::vector<void*> blocks(1000);
+  for (void*& block : blocks) {
+    block = write_new(a.get(), 256_KiB);
+  }
+  write_new(a.get(), 256_KiB);
+  blocks.push_back(first);
+  for (void* block : blocks) {
+    pool.deallocate(a.get(), block, 256_KiB);
+  }
+  sim::finish_all();
+  EXPECT_GE(pool.trim(), 240_MiB);
+}
+
 TEST_F(PoolOrdering, AHopelessRequestWaitsForNothing) {
   pool = make_pool(64_MiB);
   use_once(a.get(), 32_MiB);

@@ -136,6 +136,39 @@ TEST_F(PoolSharing, AvailableBytesCanBeHadAndLittleMore) {
   }
 }
 
+TEST_F(PoolSharing, AFullLimitsIdlePagesAreAvailableToASiblingAndItsTagsAreNamed) {
+  vramkit::set_process_limit(2_GiB);
+  const auto cache = make_pool();
+  const auto work = make_pool();
+  const std::size_t all = cache.available_bytes();
+  {
+    const vramkit::scoped_tag tag{"weights\n"};
+    const buffer weights(all, stream, cache);
+    EXPECT_THAT([&] { use_once(work, 8_MiB); },
+                ThrowsMessage<vramkit::out_of_memory>(
+                    AllOf(HasSubstr("The process holds 2032.0 MiB"), HasSubstr("\"weights \""))));
+  }
+  EXPECT_EQ(work.available_bytes(), all);
+  use_once(work, all);
+}
+
+TEST_F(PoolSharing, IdlePagesMakeUpForWhatAMeasuredLibraryTakes) {
+  vramkit::set_process_limit(2_GiB);
+  const auto pool = make_pool();
+  use_once(pool, 1_GiB);
+  vramkit::measure("library", [] { sim::change_process_bytes(1_GiB); });
+  EXPECT_LE(sim::process_bytes(), 2_GiB);
+}
+
+TEST(PoolSettings, TheLimitCoversTheRowEvenIfNvmlFailedAtFirst) {
+  vramkit::set_process_limit(2_GiB);
+  sim::fail_nvml_call("nvmlDeviceGetComputeRunningProcesses_v3", 1, 999, sim::forever);
+  const auto pool = vramkit::pool::create();
+  sim::clear_failures();
+  sim::change_process_bytes(1_GiB);
+  EXPECT_THROW(buffer(1_GiB, nullptr, pool), vramkit::out_of_memory);
+}
+
 TEST_F(PoolSharing, TagsNestStayWithTheirThreadAndShowInListsAndErrors) {
   options.limit = 64_MiB;
   options.name = "model";

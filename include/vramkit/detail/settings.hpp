@@ -68,11 +68,15 @@ inline std::chrono::milliseconds parse_duration(std::string_view text, std::stri
   return std::chrono::milliseconds{static_cast<std::chrono::milliseconds::rep>(count)};
 }
 
+inline bool means_off(std::string_view text) {
+  return is_one_of(lower_case(trim_spaces(text)), {"", "0", "off", "no", "false", "none", "never"});
+}
+
 /// A file's name needs a dot or a slash, so that a mistyped word does not become one.
 inline std::optional<report_destination> parse_report_destination(std::string_view text,
                                                                   std::string_view setting) {
   const std::string word = lower_case(trim_spaces(text));
-  if (is_one_of(word, {"0", "off", "no", "false"})) {
+  if (means_off(word)) {
     return {};
   }
   if (is_one_of(word, {"1", "on", "yes", "true", "table", "stderr", "json"})) {
@@ -98,8 +102,14 @@ inline settings read_settings() {
   if (const auto text = value_of("VRAMKIT_LIMIT"); !text.empty()) {
     read.limit = parse_size(text, "VRAMKIT_LIMIT");
   }
-  read.log_path = value_of("VRAMKIT_LOG");
-  if (const auto text = value_of("VRAMKIT_IDLE_TIME"); !text.empty()) {
+  if (const auto text = value_of("VRAMKIT_LOG"); !means_off(text)) {
+    if (is_one_of(lower_case(text), {"1", "on", "yes", "true"})) {
+      throw bad_setting("VRAMKIT_LOG", text, "names no file",
+                        "a file (run.csv, run.{pid}.csv), or 0");
+    }
+    read.log_path = text;
+  }
+  if (const auto text = value_of("VRAMKIT_IDLE_TIME"); text == "0" || !means_off(text)) {
     read.idle_time = parse_duration(text, "VRAMKIT_IDLE_TIME");
   }
   if (const auto text = value_of("VRAMKIT_REPORT"); !text.empty()) {

@@ -120,6 +120,16 @@ class device_ledger {
     return {on_card, memory_bound::device_memory};
   }
 
+  /// How much must be given back before there is any room. Needs a current context on this device.
+  [[nodiscard]] std::size_t overdraft_bytes() {
+    const std::size_t claimed = claimed_;
+    const std::size_t on_card =
+        integrated_ ? 0 : subtract_or_zero(headroom() + claimed, free_bytes());
+    const auto limit = process_limit();
+    return std::max(
+        on_card, limit ? subtract_or_zero(row_bytes() + claimed + limit_margin_bytes, *limit) : 0);
+  }
+
   /// Keeps `bytes` and `overhead` from the pools until `drop_claim`, or else says how much is
   /// missing. The card's headroom is there for the overhead. Needs a current context on this
   /// device.

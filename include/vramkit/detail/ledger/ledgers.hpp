@@ -6,6 +6,7 @@
 #include <vramkit/detail/ledger/report_table.hpp>
 #include <vramkit/detail/process_wide.hpp>
 #include <vramkit/detail/settings.hpp>
+#include <vramkit/detail/text.hpp>
 
 #include <unistd.h>
 
@@ -61,7 +62,7 @@ inline bool write_file(const std::string& path, const std::string& text) {
     }
     if (!to.path.empty()) {
       const std::string complaint = "vramkit: cannot write VRAMKIT_REPORT's file " + to.path;
-      if (write_file(to.path, text)) {
+      if (write_file(with_pid(to.path), text)) {
         return;
       }
       std::perror(complaint.c_str());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <vramkit/detail/ledger/device_ledger.hpp>
+#include <vramkit/detail/ledger/room_claim.hpp>
 
 #include <exception>
 #include <string>
@@ -14,9 +14,9 @@ namespace detail {
 class measured_scope {
  public:
   measured_scope(device_ledger& ledger, std::string name)
-      : books_{&ledger.books()}, context_{ledger.context()}, name_{std::move(name)} {
+      : ledger_{&ledger}, context_{ledger.context()}, name_{std::move(name)} {
     const context_scope scope{context_};
-    books_->open_scope(name_);
+    ledger_->books().open_scope(name_);
   }
   measured_scope(const measured_scope&) = delete;
   measured_scope& operator=(const measured_scope&) = delete;
@@ -24,14 +24,15 @@ class measured_scope {
   ~measured_scope() {
     try {
       const context_scope scope{context_};
-      books_->close_scope(name_);
+      shed_excess(*ledger_);
+      ledger_->books().close_scope(name_);
     } catch (const std::exception&) {
-      books_->forget_scope(name_);  // the context is gone: the change stays unattributed
+      ledger_->books().forget_scope(name_);  // the context is gone: the change stays unattributed
     }
   }
 
  private:
-  attribution* books_;
+  device_ledger* ledger_;
   CUcontext context_;
   std::string name_;
 };

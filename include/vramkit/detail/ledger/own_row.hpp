@@ -49,16 +49,18 @@ class own_row {
     return identity_.value;
   }
 
-  /// Puts the search off if its pages would take the row that is most likely ours past `limit`,
-  /// and returns that row. It is unproven, and so good only for refusing to grow.
+  /// Puts the search off if the process is alone on the card and the search's pages would take it
+  /// past `limit`, and returns its row. Among several rows any guess might be a stranger's.
   std::optional<std::size_t> hold_back_at(std::size_t limit) {
     const std::lock_guard lock{mutex_};
     if (settled()) {
       return std::nullopt;
     }
     const auto rows = card().processes(process_list::compute).value.value_or(process_rows{});
-    const auto likely =
-        rows.size() == 1 ? rows.front().bytes : bytes_of_pid(rows, static_cast<unsigned>(getpid()));
+    const bool alone =
+        rows.size() == 1 &&
+        card().processes(process_list::mps_clients).value.value_or(process_rows{}).empty();
+    const auto likely = alone ? rows.front().bytes : std::nullopt;
     if (!likely || *likely > limit ||
         limit - *likely >= probe_pages::most_pages * probe_pages::page_bytes) {
       return std::nullopt;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vramkit/detail/bytes.hpp>
+#include <vramkit/detail/text.hpp>
 #include <vramkit/types/memory_report.hpp>
 
 #include <algorithm>
@@ -11,13 +12,6 @@
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
-
-/// A name with control characters in it could break a line, or steer a terminal.
-inline std::string printable(std::string text) {
-  std::replace_if(
-      text.begin(), text.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
-  return text;
-}
 
 /// Figures come first, so that they line up whatever the names are.
 class report_table {

@@ -20,6 +20,15 @@ inline std::size_t shed_idle_pages(const device_ledger& ledger, std::size_t byte
   return shed;
 }
 
+/// If something else has taken the process past its limit, idle pages make up for it. Also looks
+/// for the row again, in case the first search had to be put off. Hold no lock of a pool's.
+inline void shed_excess(device_ledger& ledger) {
+  if (ledger.process_limit()) {
+    ledger.books().look();
+    shed_idle_pages(ledger, ledger.excess_bytes());
+  }
+}
+
 /// Something other than pages that will add to the row.
 struct demand {
   /// Reads as "a stream".

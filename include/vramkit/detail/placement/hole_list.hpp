@@ -76,6 +76,20 @@ class hole_list {
     }
   }
 
+  /// What `tail_bytes` would be with the block freed: tails that it joins swallow what lies
+  /// between.
+  [[nodiscard]] std::size_t tail_bytes_with(const extent& block) const noexcept {
+    const auto joins = [&](const extent& beside) {
+      return static_cast<std::uint32_t>(beside.owner == id_) &
+             static_cast<std::uint32_t>(has_tail(beside));
+    };
+    const extent& before = block.before != nullptr ? *block.before : end_;
+    const extent& after = block.after != nullptr ? *block.after : end_;
+    return (tail_granules_ + block.granules + std::size_t{joins(before) * before.after_tail} +
+            std::size_t{joins(after) * after.before_tail}) *
+           granule_bytes;
+  }
+
   [[nodiscard]] std::uint32_t tail_of(const extent& hole) const noexcept {
     return static_cast<std::uint32_t>(has_tail(hole)) *
            (hole.granules - hole.before_tail - hole.after_tail);

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <vramkit/detail/process_wide.hpp>
+#include <vramkit/detail/text.hpp>
 
 #include <cuda.h>
-#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -26,12 +26,8 @@ inline std::string quote_tag(std::string_view tag) {
     return {};
   }
   const bool looks_like_formula = std::string_view{"=+-@'"}.find(tag[0]) != std::string_view::npos;
-  std::string field = looks_like_formula ? "\"'" : "\"";
-  for (const char letter : tag) {
-    const bool control = static_cast<unsigned char>(letter) < ' ' || letter == '\x7F';
-    field.append(letter == '"' ? 2 : 1, control ? ' ' : letter);
-  }
-  return field + '"';
+  return (looks_like_formula ? "\"'" : "\"") +
+         replace_all(printable(std::string{tag}), "\"", "\"\"") + '"';
 }
 
 /// A file in RMM's log format, with a column for the tag. Each row is written at once, so a crash
@@ -89,20 +85,12 @@ struct allocation_logs {
   std::map<std::string, allocation_log> by_path;
 };
 
-inline std::string replace_all(std::string text, std::string_view mark, const std::string& value) {
-  for (std::size_t at = text.find(mark); at != std::string::npos; at = text.find(mark, at)) {
-    text.replace(at, mark.size(), value);
-  }
-  return text;
-}
-
 /// Pools that name the same path share one log. Null for an empty path.
 inline allocation_log* open_log(const std::string& pattern, int device) {
   if (pattern.empty()) {
     return nullptr;
   }
-  const std::string path = replace_all(replace_all(pattern, "{pid}", std::to_string(getpid())),
-                                       "{device}", std::to_string(device));
+  const std::string path = replace_all(with_pid(pattern), "{device}", std::to_string(device));
   auto& all = process_wide<allocation_logs>();
   const std::lock_guard lock{all.mutex};
   return &all.by_path.try_emplace(path, path).first->second;

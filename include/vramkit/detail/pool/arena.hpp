@@ -86,11 +86,9 @@ class arena {
     release_last_freed();
     lane& own = *freeing_lane_;
     if (!own.may_extend_tail(stream) || block->owner != extent::live || is_clear_out() ||
-        own.holes->tail_bytes() + block->bytes() > max_tail_bytes_) {
+        own.holes->tail_bytes_with(*block) > max_tail_bytes_) {
       return false;
     }
-    __builtin_prefetch(block->before, 1);
-    __builtin_prefetch(block->after, 1);
     --own.frees_before_event;
     count_free(*block);
     last_freed_ = block;

@@ -39,10 +39,9 @@ inline std::size_t available_bytes(pool_core& core, const account& self) {
   for (const auto& sibling : core.ledger->accounts()) {
     reachable += sibling.get() == &self ? 0 : sibling->sheddable_bytes();
   }
-  // With no room at all, the process may be so far in that pages given up cannot be had again.
-  const std::size_t room = core.ledger->room_to_grow().bytes;
-  reachable = room > 0 ? reachable + room
-                       : subtract_or_zero(own.stitchable_bytes, core.ledger->excess_bytes());
+  reachable = std::max(subtract_or_zero(reachable + core.ledger->room_to_grow().bytes,
+                                        core.ledger->overdraft_bytes()),
+                       subtract_or_zero(own.stitchable_bytes, core.ledger->excess_bytes()));
   reachable = std::min(reachable, own.idle_page_bytes + core.budget.left_under_limit());
   return std::max(round_down(reachable, core.pages.smallest_page_bytes), own.largest_run_bytes);
 }

@@ -1,22 +1,11 @@
 #pragma once
 
+#include <vramkit/detail/ledger/room_claim.hpp>
 #include <vramkit/detail/pool/pool_core.hpp>
 #include <vramkit/detail/pool/shortage.hpp>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
-
-/// If something else has taken the process past its limit, idle pages make up for it.
-/// Needs a current context on the device, and no arena locked.
-inline void shed_excess(device_ledger& ledger) {
-  std::size_t excess = ledger.excess_bytes();
-  if (excess == 0) {
-    return;
-  }
-  for (const auto& next : ledger.accounts()) {
-    excess = excess > 0 ? subtract_or_zero(excess, next->shed(excess)) : 0;
-  }
-}
 
 /// One request that no single hole could serve, taken through ever costlier remedies.
 /// Needs a `pool_scope`, and no arena locked.
@@ -148,7 +137,11 @@ class escalation {
         placed = attempt(other, effort::join_holes);
       }
     });
-    if (placed != 0 || shed_siblings(lack) || core_->idle.shed(lack.missing_bytes, 0) > 0) {
+    // Stitching has counted on this arena's idle pages already, so giving them up gains nothing
+    // unless it proved impossible, which is known only after a wait.
+    const bool own_pages_may_help = waits_ > 0 || !mapped || is_small();
+    if (placed != 0 || shed_siblings(lack) ||
+        (own_pages_may_help && core_->idle.shed(lack.missing_bytes, 0) > 0)) {
       return placed;
     }
     // Even with nothing to wait for, the first call may find work that has just finished.

@@ -92,21 +92,20 @@ class pool_state final : public account {
     return blocks;
   }
 
-  // Freeing a segment waits for the device, which nobody else's request should bring about.
+  // Freeing a segment waits for the device, so that is left to `synchronize`.
   std::size_t shed(std::size_t bytes) override {
     return core_.pages.virtual_memory ? trim(bytes, core_.kept_bytes) : 0;
   }
 
   [[nodiscard]] std::size_t sheddable_bytes() const override {
-    return core_.pages.virtual_memory
-               ? std::min(survey_free_space(core_).idle_page_bytes,
-                          subtract_or_zero(core_.budget.held_bytes(), core_.kept_bytes))
-               : 0;
+    return std::min(survey_free_space(core_).idle_page_bytes,
+                    subtract_or_zero(core_.budget.held_bytes(), core_.kept_bytes));
   }
 
   bool synchronize() override {
     const pool_scope scope{core_};
-    return core_.idle.synchronize();
+    const bool waited = core_.idle.synchronize();
+    return (!core_.pages.virtual_memory && trim(SIZE_MAX, core_.kept_bytes) > 0) || waited;
   }
 
   std::size_t trim(std::size_t bytes, std::size_t floor) {
@@ -116,7 +115,8 @@ class pool_state final : public account {
   }
 
   std::size_t synchronize_and_trim(std::size_t floor) {
-    synchronize();
+    const pool_scope scope{core_};
+    core_.idle.synchronize();
     return trim(SIZE_MAX, floor);
   }
 
@@ -159,19 +159,18 @@ class pool_state final : public account {
     }
   }
 
-  /// Runs the user's callback, unless it is the callback that is allocating.
+  /// Runs the user's callback, unless it is a callback that is allocating.
   bool ask_for_room(const memory_shortage& shortage) const {
-    thread_local const pool_state* asking = nullptr;
-    if (!on_out_of_memory_ || asking == this) {
+    thread_local bool asking = false;
+    if (!on_out_of_memory_ || std::exchange(asking, true)) {
       return false;
     }
-    const pool_state* outer = std::exchange(asking, this);
     try {
       const bool retry = on_out_of_memory_(shortage);
-      asking = outer;
+      asking = false;
       return retry;
     } catch (...) {
-      asking = outer;
+      asking = false;
       throw;
     }
   }

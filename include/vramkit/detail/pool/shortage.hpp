@@ -1,10 +1,12 @@
 #pragma once
 
 #include <vramkit/detail/pool/availability.hpp>
+#include <vramkit/detail/text.hpp>
 #include <vramkit/types/out_of_memory.hpp>
 
 #include <algorithm>
 #include <string>
+#include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
@@ -24,13 +26,16 @@ inline const char* describe_bound(memory_bound bound) noexcept {
 }
 
 inline const char* advice_for(const memory_shortage& shortage) noexcept {
+  if (shortage.limit_bytes && *shortage.limit_bytes < 2_MiB) {
+    return "Raise the limit: memory comes in pages of 2 MiB";
+  }
   if (shortage.fragmented) {
     return "There is enough free space, but it is scattered between live blocks that pin their "
            "pages: free or reallocate the long-lived ones, or ask for smaller pieces";
   }
   switch (shortage.bound) {
     case memory_bound::pool_limit:
-      return "Free some blocks, ask for less, or raise pool_options::limit";
+      return "Free some blocks, ask for less, or raise the pool's limit";
     case memory_bound::process_limit:
       return "Free some blocks, ask for less, or raise the limit; vramkit::report() shows what "
              "else counts against it";
@@ -55,14 +60,34 @@ std::string name_the_largest(const char* opening, const Items& items, const Desc
   return sentence.empty() ? sentence : sentence + ". ";
 }
 
+inline bool is_the_pools_own(memory_bound bound) noexcept {
+  return bound == memory_bound::pool_limit || bound == memory_bound::address_space;
+}
+
+/// The tags of every pool that counts against the bound, largest first.
+inline std::vector<tag_usage> tags_against(const pool_core& core, memory_bound bound) {
+  if (is_the_pools_own(bound)) {
+    return core.watchers.tags().list();
+  }
+  std::vector<tag_usage> all;
+  for (const auto& pool : core.ledger->accounts()) {
+    const std::vector<tag_usage> tags = pool->tags();
+    all.insert(all.end(), tags.begin(), tags.end());
+  }
+  sort_by_use(all);
+  return all;
+}
+
 inline std::string describe_shortage(const pool_core& core, const memory_shortage& shortage) {
   const auto describe_tag = [](const tag_usage& tag) {
-    return tag.in_use_bytes > 0 ? '"' + tag.name + "\" " + format_bytes(tag.in_use_bytes) : "";
+    return tag.in_use_bytes > 0 ? '"' + printable(tag.name) + "\" " + format_bytes(tag.in_use_bytes)
+                                : "";
   };
   const auto describe_process = [](const process_memory& other) {
     return "pid " + std::to_string(other.pid) + " " + format_bytes(other.bytes.value_or(0));
   };
-  return "out of memory: " + (core.name.empty() ? "the pool" : "pool \"" + core.name + "\"") +
+  return "out of memory: " +
+         (core.name.empty() ? "the pool" : "pool \"" + printable(core.name) + "\"") +
          " on device " + std::to_string(core.ledger->device()) + " was asked for " +
          format_bytes(shortage.requested_bytes) + ", which would pass " +
          describe_bound(shortage.bound) + ". In use " + format_bytes(shortage.in_use_bytes) +
@@ -70,7 +95,10 @@ inline std::string describe_shortage(const pool_core& core, const memory_shortag
          format_bytes(shortage.largest_free_block_bytes) + ", limit " +
          (shortage.limit_bytes ? format_bytes(*shortage.limit_bytes) : "none") +
          ", free on the device " + format_bytes(shortage.device_free_bytes) + ". " +
-         name_the_largest("Largest tags: ", core.watchers.tags().list(), describe_tag) +
+         (is_the_pools_own(shortage.bound)
+              ? ""
+              : "The process holds " + format_bytes(core.ledger->row_bytes()) + ". ") +
+         name_the_largest("Largest tags: ", tags_against(core, shortage.bound), describe_tag) +
          name_the_largest("Also on the card: ", core.ledger->neighbours(), describe_process) +
          advice_for(shortage) + ".";
 }

@@ -119,9 +119,9 @@ class supply {
     const std::uint64_t first_new = pages_.next_serial();
     try {
       found grown;
-      // Twice at most: if no window is to be had, the second round adds a run that needs none.
-      while (grown.space == nullptr) {
-        add_pages(own, usable, wanted, std::exchange(stitchable_bytes, 0));
+      // A second round is for when no window is to be had, or a segment came misaligned.
+      for (std::size_t padding = 0; grown.space == nullptr; padding = wanted.alignment) {
+        add_pages(own, usable, wanted, std::exchange(stitchable_bytes, 0), padding);
         grown = {take_single_hole(own, wanted)};
         if (grown.space == nullptr) {
           grown = reuse(usable, usable.runs(), wanted, effort::grow, stitchable_bytes);
@@ -140,16 +140,14 @@ class supply {
   }
 
   void add_pages(lane& own, const usable_space& usable, const request& wanted,
-                 std::size_t stitchable_bytes) {
+                 std::size_t stitchable_bytes, std::size_t padding) {
     // Where streams share small pages, a new one is anyone's, or each would come to have its own.
     const bool shared = !pages_.options().for_large_blocks && space_->lanes().stream_count() > 1;
     growth step{*space_, pages_, shared ? space_->settled() : *own.holes};
     if (pages_.options().can_stitch()) {
       step.add_for_block(usable, wanted.bytes, wanted.alignment, stitchable_bytes);
     } else {
-      // Mapped pages are aligned enough for any request; a segment need not be.
-      const bool aligned = pages_.options().virtual_memory || wanted.alignment <= granule_bytes;
-      step.add_hole(wanted.bytes + (aligned ? 0 : wanted.alignment));
+      step.add_hole(wanted.bytes + padding);
     }
   }
 

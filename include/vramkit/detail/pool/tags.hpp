@@ -70,6 +70,12 @@ class tag_names {
   std::map<std::string, const tag_name*> by_text_;
 };
 
+inline void sort_by_use(std::vector<tag_usage>& tags) {
+  std::sort(tags.begin(), tags.end(), [](const tag_usage& a, const tag_usage& b) {
+    return a.in_use_bytes != b.in_use_bytes ? a.in_use_bytes > b.in_use_bytes : a.name < b.name;
+  });
+}
+
 /// One pool's bytes by tag.
 class tag_book {
  public:
@@ -102,9 +108,7 @@ class tag_book {
         used.push_back(usage);
       }
     }
-    std::sort(used.begin(), used.end(), [](const tag_usage& a, const tag_usage& b) {
-      return a.in_use_bytes != b.in_use_bytes ? a.in_use_bytes > b.in_use_bytes : a.name < b.name;
-    });
+    sort_by_use(used);
     return used;
   }
 
