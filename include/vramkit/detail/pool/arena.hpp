@@ -85,7 +85,9 @@ class arena {
   bool try_free(extent* block, const stream_identity& stream) noexcept {
     release_last_freed();
     lane& own = *freeing_lane_;
-    if (!own.may_extend_tail(stream) || block->owner != extent::live || is_clear_out() ||
+    // An allocation on another lane may be from a new stream that has this lane's handle.
+    const bool known = stream.id != stream_identity::unread || &own == allocating_lane_;
+    if (!known || !own.may_extend_tail(stream) || block->owner != extent::live || is_clear_out() ||
         own.holes->tail_bytes_with(*block) > max_tail_bytes_) {
       return false;
     }
