@@ -15,6 +15,7 @@ namespace detail::kernel {
 inline constexpr unsigned chunk_index_bits = 23;
 inline constexpr unsigned max_chunks = 1U << chunk_index_bits;
 inline constexpr unsigned region_chunks = word_bits;
+/// Multiprocessors share this many cursors for each class. Each cursor pins a partly used slab.
 inline constexpr unsigned shard_count = 64;
 inline constexpr unsigned tally_count = 8;
 

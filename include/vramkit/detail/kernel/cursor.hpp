@@ -42,14 +42,6 @@ struct cursor {
   word bits;
 };
 
-/// The cursor that this multiprocessor uses. Each one pins a partly used slab, so small classes,
-/// whose slabs last longer, have fewer.
-VRAMKIT_ANYWHERE inline word& own_cursor(books& all, unsigned size_class) {
-  const unsigned bytes = class_bytes(size_class);
-  const unsigned halvings = (bytes <= 512 ? 1U : 0U) + (bytes <= 2048 ? 1U : 0U);
-  return all.cursors[processor() & ((shard_count >> halvings) - 1)][size_class];
-}
-
 /// Frees the blocks that cursors have not handed out yet, so that any shard can have them and
 /// slabs with no live block become free chunks.
 VRAMKIT_ANYWHERE inline void drain_cursors(books& all) {

@@ -83,7 +83,7 @@ class group_request {
   }
 
   VRAMKIT_ANYWHERE batch take_new(unsigned wanted) {
-    word& shared = own_cursor(all(), class_);
+    word& shared = all().cursors[processor() % shard_count][class_];
     const cursor before{fetch_add<acquire>(shared, wanted)};
     const unsigned end = before.slabs() * blocks_per_slab(class_);
     batch found;
