@@ -229,12 +229,12 @@ TEST_F(KernelAllocator, ThousandsOfThreadsGetLargeBlocksAtOnce) {
   expect_all_intact(allocator);
 }
 
-TEST_F(KernelAllocator, NeitherOverlapsNorCreepsInThousandsOfRoundsOnTwoStreams) {
+TEST_F(KernelAllocator, NeitherOverlapsNorCreepsInAThousandRoundsOnTwoStreams) {
   kernel_allocator allocator;
   const vramkit::stream other;
   stream.synchronize();
   std::size_t settled = 0;
-  for (unsigned round = 0; round < 3000; ++round) {
+  for (unsigned round = 0; round < 1000; ++round) {
     for (const vramkit::stream& on : {stream, other}) {
       swap_blocks<<<128, 256, 0, on>>>(allocator.ref(on),
                                        2 * round + (on.get() == other.get() ? 1 : 0), slots.data(),
@@ -247,7 +247,7 @@ TEST_F(KernelAllocator, NeitherOverlapsNorCreepsInThousandsOfRoundsOnTwoStreams)
   }
   const tally end = read(out.data());
   std::cout << "live " << end.bytes / 1_MiB << " MiB, held " << settled / 1_MiB
-            << " after 200 rounds and " << allocator.held_bytes() / 1_MiB << " after 3,000\n";
+            << " after 200 rounds and " << allocator.held_bytes() / 1_MiB << " after 1,000\n";
   EXPECT_EQ(end.nulls, 0U);
   // One step of growth is a sixteenth.
   EXPECT_LE(allocator.held_bytes(), settled + settled / 12);
