@@ -15,7 +15,7 @@ class block_table {
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
   void reserve_one() {
-    if (size_ == buckets_.size()) {
+    if (2 * size_ >= buckets_.size()) {
       double_buckets();
     }
   }

@@ -2,6 +2,7 @@
 
 #include <vramkit/detail/placement/extent.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -23,6 +24,7 @@ class hole_list {
   [[nodiscard]] ticket_number open_ticket() const noexcept { return open_ticket_; }
   ticket_number close_ticket() noexcept {
     tail_granules_ = 0;
+    largest_with_tail_ = 0;
     return open_ticket_++;
   }
 
@@ -43,6 +45,8 @@ class hole_list {
     columns_[bin / row_size] |= 1U << (bin % row_size);
     rows_ |= 1U << (bin / row_size);
     tail_granules_ += tail_of(*hole);
+    largest_with_tail_ =
+        std::max(largest_with_tail_, static_cast<std::uint32_t>(has_tail(*hole)) * hole->granules);
   }
 
   void remove(extent* hole) noexcept {
@@ -76,18 +80,22 @@ class hole_list {
     }
   }
 
-  /// What `tail_bytes` would be with the block freed: tails that it joins swallow what lies
-  /// between.
-  [[nodiscard]] std::size_t tail_bytes_with(const extent& block) const noexcept {
+  /// Whether `tail_bytes` would stay within `most` with the block freed. Tails that it joins
+  /// swallow what lies between them.
+  [[nodiscard]] bool tail_has_room(const extent& block, std::size_t most) const noexcept {
+    const std::size_t certain = tail_granules_ + block.granules;
+    if ((certain + (2 * std::size_t{largest_with_tail_})) * granule_bytes <= most) {
+      return true;  // and the neighbours, which are seldom in cache, were not read
+    }
     const auto joins = [&](const extent& beside) {
       return static_cast<std::uint32_t>(beside.owner == id_) &
              static_cast<std::uint32_t>(has_tail(beside));
     };
     const extent& before = block.before != nullptr ? *block.before : end_;
     const extent& after = block.after != nullptr ? *block.after : end_;
-    return (tail_granules_ + block.granules + std::size_t{joins(before) * before.after_tail} +
-            std::size_t{joins(after) * after.before_tail}) *
-           granule_bytes;
+    const std::size_t swallowed = std::size_t{joins(before) * before.after_tail} +
+                                  std::size_t{joins(after) * after.before_tail};
+    return (certain + swallowed) * granule_bytes <= most;
   }
 
   [[nodiscard]] std::uint32_t tail_of(const extent& hole) const noexcept {
@@ -126,6 +134,7 @@ class hole_list {
   extent end_;  // ends every bin, and fits nothing
   std::uint32_t id_;
   std::uint32_t rows_ = 0;
+  std::uint32_t largest_with_tail_ = 0;  // no hole with a tail has more granules
   ticket_number open_ticket_ = 1;
   std::size_t tail_granules_ = 0;
   std::array<std::uint32_t, row_count> columns_{};

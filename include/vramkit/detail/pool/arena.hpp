@@ -88,9 +88,11 @@ class arena {
     // An allocation on another lane may be from a new stream that has this lane's handle.
     const bool known = stream.id != stream_identity::unread || &own == allocating_lane_;
     if (!known || !own.may_extend_tail(stream) || block->owner != extent::live || is_clear_out() ||
-        own.holes->tail_bytes_with(*block) > max_tail_bytes_) {
+        !own.holes->tail_has_room(*block, max_tail_bytes_)) {
       return false;
     }
+    __builtin_prefetch(block->before, 1);
+    __builtin_prefetch(block->after, 1);
     --own.frees_before_event;
     count_free(*block);
     last_freed_ = block;
