@@ -84,6 +84,7 @@ namespace detail {
 
 struct pool_access {
   static pool make(std::shared_ptr<pool_state> state) noexcept { return pool{std::move(state)}; }
+  static void swap(pool& a, pool& b) noexcept { a.state_.swap(b.state_); }
   static const std::shared_ptr<pool_state>& state(const pool& handle) noexcept {
     return handle.state_;
   }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <vramkit/detail/buffer/bound_stream.hpp>
+#include <vramkit/detail/buffer/optional_pool.hpp>
 #include <vramkit/detail/buffer/stream_order.hpp>
-#include <vramkit/pool.hpp>
 
 #include <optional>
 #include <type_traits>
@@ -14,7 +14,7 @@ namespace detail {
 /// Where a buffer lives: the pool that it came from, and the stream that orders its use and free.
 struct buffer_home {
   /// Present whenever the buffer has elements.
-  std::optional<vramkit::pool> pool;
+  optional_pool pool;
   bound_stream stream;
 };
 
