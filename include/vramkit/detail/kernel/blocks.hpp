@@ -8,7 +8,7 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail::kernel {
 
-[[gnu::noinline]] VRAMKIT_ANYWHERE inline void* allocate_small(heap_view heap, unsigned bytes) {
+VRAMKIT_HEAP_ENTRY void* allocate_small(heap_view heap, unsigned bytes) {
   const unsigned size_class = class_of(bytes);
   const word key = reinterpret_cast<std::uintptr_t>(heap.records) + size_class;
   const warp lanes{};
@@ -32,7 +32,7 @@ namespace detail::kernel {
   return reinterpret_cast<void*>(address);
 }
 
-[[gnu::noinline]] VRAMKIT_ANYWHERE inline void* allocate_large(heap_view heap, std::size_t bytes) {
+VRAMKIT_HEAP_ENTRY void* allocate_large(heap_view heap, std::size_t bytes) {
   books& all = *heap.records;
   supplied found{{}, failure::too_large};
   if (bytes <= largest_block_bytes) {
@@ -67,7 +67,7 @@ VRAMKIT_ANYWHERE inline bool free_large(books& all, unsigned chunk) {
   return before.is_large();
 }
 
-[[gnu::noinline]] VRAMKIT_ANYWHERE inline void free_at(books& all, word offset) {
+VRAMKIT_HEAP_ENTRY void free_at(books& all, word offset) {
   const warp lanes{};
   const auto chunk = static_cast<unsigned>(offset / chunk_bytes);
   const auto within = static_cast<unsigned>(offset % chunk_bytes);

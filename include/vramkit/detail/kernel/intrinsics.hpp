@@ -16,6 +16,14 @@
 #define VRAMKIT_ANYWHERE
 #endif
 
+// Calls keep kernels small. With -rdc, though, a called function cannot be held to its kernel's
+// launch bounds, and takes twice the registers.
+#ifdef __CUDACC_RDC__
+#define VRAMKIT_HEAP_ENTRY __host__ __device__ __forceinline__
+#else
+#define VRAMKIT_HEAP_ENTRY [[gnu::noinline]] VRAMKIT_ANYWHERE inline
+#endif
+
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
 #error "vramkit's kernel allocator needs compute capability 7.0 or later"
 #endif

@@ -69,6 +69,12 @@ class hole_list {
     return first_above(bin);
   }
 
+  /// Starts fetching what `find` would read.
+  void prefetch(std::uint32_t granules) const noexcept {
+    __builtin_prefetch(heads_[bin_of(granules)], 1);
+    __builtin_prefetch(first_above(bin_of(granules)), 1);
+  }
+
   /// Visits the holes from the smallest bin up. The visitor must not change the list.
   template <class Visitor>
   void for_each(const Visitor& visit) const {

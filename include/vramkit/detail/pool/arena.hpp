@@ -31,6 +31,9 @@ class arena {
   /// The thread that allocated here last. Needs no lock.
   std::atomic<const void*>& last_user() noexcept { return last_user_; }
 
+  /// Speeds up a `find` that follows soon. Needs no lock.
+  void prefetch(CUdeviceptr address) const noexcept { blocks_.prefetch(address); }
+
   [[nodiscard]] const arena_usage& usage() const noexcept { return usage_; }
   [[nodiscard]] std::size_t backed_bytes() const noexcept { return supply_.pages().bytes(); }
   [[nodiscard]] std::size_t lent_bytes() const noexcept { return lent_bytes_; }
@@ -169,6 +172,9 @@ class arena {
   static constexpr std::size_t long_turn = 6;  // in allocations
 
   CUdeviceptr place(const request& wanted) {
+    if (blocks_.is_large()) {
+      freeing_lane_->holes->prefetch(granules_in(wanted.bytes));
+    }
     lane& own = space().lane_of(wanted.stream);
     if (&own != allocating_lane_) {
       begin_turn(own);

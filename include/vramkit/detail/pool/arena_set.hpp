@@ -46,6 +46,13 @@ class arena_set {
     extent* block = nullptr;  // null if no live block starts there
   };
 
+  /// Speeds up a `locate` that follows soon, among many small blocks.
+  void prefetch(CUdeviceptr address) const noexcept {
+    if (const arena* likely = arenas_[hints_of_thread().frees_in].load(std::memory_order_acquire)) {
+      likely->prefetch(address);
+    }
+  }
+
   /// `bytes` only says where to look first.
   located_block locate(CUdeviceptr address, std::size_t bytes) noexcept {
     const std::size_t likely =

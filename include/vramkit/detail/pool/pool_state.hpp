@@ -37,6 +37,7 @@ class pool_state final : public account {
     if (address == 0) {
       return;
     }
+    core_.arenas.prefetch(address);
     stream_identity identity;
     try {
       identity = streams_.glance(stream);
