@@ -10,7 +10,6 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-set(CMAKE_CUDA_USE_RESPONSE_FILE_FOR_INCLUDES OFF)
 
 find_package(CUDAToolkit QUIET)
 if(CUDAToolkit_NVCC_EXECUTABLE AND NOT DEFINED CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
@@ -30,6 +29,8 @@ endif()
 
 if(CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX})
   enable_language(CUDA)
+  # So that clang-tidy finds the include folders in the compile commands.
+  set(CMAKE_CUDA_USE_RESPONSE_FILE_FOR_INCLUDES OFF)
 else()
   message(STATUS "vramkit: no nvcc, so nothing with a kernel is built")
 endif()

@@ -3,6 +3,7 @@
 
 #include <support/plain_stream.hpp>
 #include <vramkit/detail/placement/validate.hpp>
+#include <vramkit/kernel_allocator.cuh>
 #include <vramkit/vramkit.hpp>
 #include <vramkit_sim/sim.hpp>
 
@@ -94,8 +95,25 @@ class worker {
       any_pool().trim();
     } else if (action < 999) {
       sim::finish(on.handle);
-    } else if (below(4) == 0) {
+    } else if (const std::size_t rare = below(8); rare < 2) {
       any_pool().synchronize_and_trim();
+    } else if (rare == 2) {
+      use_kernel_heap(on);
+    } else {
+      const vramkit::pool& pool = any_pool();
+      EXPECT_LE(pool.available_bytes(), pool.stats().limit_bytes.value_or(SIZE_MAX));
+    }
+  }
+
+  /// It competes for the tight pool's limit, and takes that pool's idle pages.
+  void use_kernel_heap(const track& on) {
+    try {
+      vramkit::kernel_allocator heap{shared_->pools.back()};
+      static_cast<void>(heap.ref(on.ref()));
+      heap.reserve(1 + below(128_MiB));
+      heap.trim();
+    } catch (const vramkit::out_of_memory& refused) {
+      EXPECT_EQ(refused.shortage().bound, vramkit::memory_bound::pool_limit);
     }
   }
 
@@ -235,13 +253,14 @@ TEST_P(RandomProgram, NeverReusesMemoryOutOfOrderAndLeaksNothing) {
   const std::uint64_t seed = GetParam();
   sim::set_progress(seed % 3 == 0 ? sim::progress::manual : sim::progress::random_lag, seed);
   {
+    vramkit::set_process_limit(seed % 2 == 0 ? 32_GiB : vramkit::memory_limit{});
     shared_state shared;
     shared.pools = make_pools(seed);
     // The second wave meets what ended threads left.
     for (std::uint64_t wave = 0; wave < 2; ++wave) {
-      std::vector<std::thread> threads;
-      for (std::uint64_t i = 0; i < (seed < lone_thread_seeds ? 1 : 4); ++i) {
-        threads.emplace_back([&shared, own_seed = (seed * 100) + (wave * 10) + i] {
+      std::vector<std::thread> threads(seed < lone_thread_seeds ? 1 : 4);
+      for (std::uint64_t i = 0; i < threads.size(); ++i) {
+        threads[i] = std::thread([&shared, own_seed = (seed * 100) + (wave * 10) + i] {
           worker{shared, own_seed}.run(steps_per_thread());
         });
       }

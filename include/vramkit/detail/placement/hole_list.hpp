@@ -99,8 +99,8 @@ class hole_list {
     };
     const extent& before = block.before != nullptr ? *block.before : end_;
     const extent& after = block.after != nullptr ? *block.after : end_;
-    const std::size_t swallowed = std::size_t{joins(before) * before.after_tail} +
-                                  std::size_t{joins(after) * after.before_tail};
+    const std::size_t swallowed = (std::size_t{joins(before)} * before.after_tail) +
+                                  (std::size_t{joins(after)} * after.before_tail);
     return (certain + swallowed) * granule_bytes <= most;
   }
 
