@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from report.results import OUT_OF_TIME
 from report.summarize import summarize
 
 # vramkit, and for each row the peers that come closest to it.
@@ -71,7 +72,7 @@ def run_process(command: list[str], log: Path, seconds: float) -> str:
                 command, stdout=out, stderr=subprocess.PIPE, timeout=seconds, check=False
             )
         except subprocess.TimeoutExpired:
-            return "reached --time-limit"
+            return OUT_OF_TIME
         errors = process.stderr.decode(errors="replace")
         out.write(errors)
     last_words = errors.strip().rpartition("\n")[2].strip()

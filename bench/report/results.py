@@ -19,6 +19,7 @@ LABELS = {
 }
 # cudaMalloc is the baseline: it caches nothing, so it is shown and is no rival.
 PEERS = ("cudaMallocAsync", "pytorch_expandable", "pytorch", "rmm", "cub")
+OUT_OF_TIME = "reached --time-limit"
 
 
 class Measure(NamedTuple):
@@ -53,7 +54,11 @@ class Results:
         return Figure(value, any(case.get("stopped") for case in cases))
 
     def failed(self, measure: Measure, allocator: str) -> bool:
-        return f"{measure.row}/{measure.workload}/{allocator}" in self.failures
+        """A round that the run's end cut short does not undo the finished ones."""
+        reason = self.failures.get(f"{measure.row}/{measure.workload}/{allocator}")
+        if reason == OUT_OF_TIME:
+            return self.figure(measure, allocator) is None
+        return reason is not None
 
     def lowest(self, measure: Measure, among: tuple[str, ...] = PEERS) -> tuple[float, str] | None:
         """A stopped peer counts with the rate it reached, but its peak so far says nothing."""
