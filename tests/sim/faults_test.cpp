@@ -196,6 +196,29 @@ TEST_P(Faults, AfterAKernelFaultTheCauseIsNamedAndDestructorsAreQuiet) {
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
 }
 
+/// As static destructors find the driver after its own exit handler has run.
+TEST_P(Faults, AfterTheDriverHasShutDownDestructorsAreQuiet) {
+  const auto destroyed = [] {
+    return sim::calls("cuStreamDestroy") + sim::calls("cuEventDestroy");
+  };
+  std::uint64_t destroyed_before = 0;
+  testing::internal::CaptureStderr();
+  {
+    scene paged{pool_backend::virtual_memory};
+    scene segmented{pool_backend::segments};
+    GetParam().run(paged);
+    GetParam().run(segmented);
+    sim::fail_any_call(1, CUDA_ERROR_DEINITIALIZED, sim::forever);
+    destroyed_before = destroyed();
+    // So that only the library's calls are counted.
+    vramkit_test::discard(paged.plain.release());
+    vramkit_test::discard(segmented.plain.release());
+  }
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+  EXPECT_GT(sim::injected_failures(), 0U);
+  EXPECT_EQ(destroyed(), destroyed_before) << "streams and events ended with the driver";
+}
+
 INSTANTIATE_TEST_SUITE_P(Operations, Faults, testing::ValuesIn(vramkit_test::all_operations()),
                          [](const testing::TestParamInfo<operation>& named) {
                            std::string name = named.param.name;
