@@ -165,16 +165,6 @@ CUresult cuGraphClone(CUgraph* clone, CUgraph original) {
   });
 }
 
-CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode* nodes, std::size_t* count) {
-  return driver_call(__func__, [&](machine& sim) {
-    std::vector<CUgraphNode> all;
-    for (const auto& [name, node] : find_graph(sim, handle).nodes) {
-      all.push_back(name);
-    }
-    list_nodes(all, nodes, output(count));
-  });
-}
-
 // CUDA 13 gives this name to a later version.
 #undef cuGraphNodeGetDependencies
 extern "C" VRAMKIT_SIM_EXPORT CUresult cuGraphNodeGetDependencies(CUgraphNode node,
@@ -230,13 +220,6 @@ CUresult cuUserObjectCreate(CUuserObject* handle, void* data, CUhostFn destroy, 
     require(destroy != nullptr && count != 0 && flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
     output(handle) = to_handle<CUuserObject>(++sim.last_id);
     sim.user_objects[*handle] = {data, destroy, count, 0, {}};
-  });
-}
-
-CUresult cuUserObjectRetain(CUuserObject handle, unsigned count) {
-  return driver_call(__func__, [&](machine& sim) {
-    require(count != 0);
-    find_user_object(sim, handle).caller_references += count;
   });
 }
 

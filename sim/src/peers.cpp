@@ -41,15 +41,6 @@ CUresult cuCtxEnablePeerAccess(CUcontext handle, unsigned flags) {
   });
 }
 
-CUresult cuCtxDisablePeerAccess(CUcontext handle) {
-  return driver_call(__func__, [&](machine& sim) {
-    const device& user = current_device(sim);
-    const device& owner = find_context(sim, handle);
-    require((user.primary->peers & owner.bit()) != 0, CUDA_ERROR_PEER_ACCESS_NOT_ENABLED);
-    user.primary->peers &= ~owner.bit();
-  });
-}
-
 CUresult cuMemGetAddressRange_v2(CUdeviceptr* base, std::size_t* bytes, CUdeviceptr address) {
   return driver_call(__func__, [&](machine& sim) {
     current_device(sim);
