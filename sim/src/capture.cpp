@@ -69,13 +69,6 @@ CUstreamCaptureStatus status_of(const machine& sim, const stream& target) {
                                   : CU_STREAM_CAPTURE_STATUS_ACTIVE;
 }
 
-template <class Value>
-void set_if_wanted(Value* wanted, Value value) {
-  if (wanted != nullptr) {
-    *wanted = value;
-  }
-}
-
 }  // namespace
 
 void refuse_unsafe_call(machine& sim) {

@@ -75,13 +75,9 @@ void destroy_context(machine& sim, device& card) {
 }
 
 module& find_module(machine& sim, CUmodule handle) {
-  const auto found = sim.modules.find(handle);
-  if (found == sim.modules.end()) {
-    object_and_refuse(sim, objection_kind::dead_handle, "a module is used that is not loaded",
-                      CUDA_ERROR_INVALID_HANDLE);
-  }
-  require_usable(*found->second.card);
-  return found->second;
+  module& found = find_in(sim, sim.modules, handle, "a module", CUDA_ERROR_INVALID_HANDLE);
+  require_usable(*found.card);
+  return found;
 }
 
 /// What serves malloc, assert and printf is kept even if the heap then finds no room.
@@ -174,9 +170,7 @@ CUresult cuCtxPopCurrent_v2(CUcontext* handle) {
   return driver_call(__func__, [&](machine& sim) {
     auto& stack = this_thread(sim).contexts;
     require(!stack.empty(), CUDA_ERROR_INVALID_CONTEXT);
-    if (handle != nullptr) {
-      *handle = handle_of(*stack.back());
-    }
+    set_if_wanted(handle, handle_of(*stack.back()));
     stack.pop_back();
   });
 }

@@ -194,11 +194,8 @@ CUresult cuDeviceTotalMem_v2(std::size_t* bytes, CUdevice ordinal) {
 CUresult cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
   return driver_call(__func__, [&](machine& sim) {
     const device& card = current_device(sim);
-    if (free != nullptr) {
-      *free = card.config.integrated ? std::min(free_on(sim, card), 64 * mib) : free_on(sim, card);
-    }
-    if (total != nullptr) {
-      *total = card.config.total_bytes;
-    }
+    const std::size_t left = free_on(sim, card);
+    set_if_wanted(free, card.config.integrated ? std::min(left, 64 * mib) : left);
+    set_if_wanted(total, card.config.total_bytes);
   });
 }

@@ -28,6 +28,13 @@ Value& output(Value* pointer) {
   return *pointer;
 }
 
+template <class Value>
+void set_if_wanted(Value* wanted, Value value) {
+  if (wanted != nullptr) {
+    *wanted = value;
+  }
+}
+
 /// Handles are numbers, so a dead one is never followed.
 template <class Handle>
 Handle to_handle(std::uint64_t number) {
@@ -124,6 +131,19 @@ void object_if_busy(machine& sim, const physical_memory& memory, std::optional<C
 // work.cpp
 void queue_access(machine& sim, stream& target, CUdeviceptr address, std::size_t bytes,
                   access_kind kind);
+
+/// Objects to a handle that the table lacks.
+template <class Table>
+auto& find_in(machine& sim, Table& table, typename Table::key_type handle, const char* what,
+              CUresult otherwise = CUDA_ERROR_INVALID_VALUE) {
+  const auto found = table.find(handle);
+  if (found == table.end()) {
+    object_and_refuse(sim, objection_kind::dead_handle,
+                      std::string{what} + " is used that was destroyed or never created",
+                      otherwise);
+  }
+  return found->second;
+}
 
 /// The result that the test chose for this call, or 0.
 inline int count_call(machine& sim, call_counter& function, call_counter& any) {

@@ -5,17 +5,6 @@
 namespace vramkit_sim::detail {
 namespace {
 
-template <class Table>
-auto& find_in(machine& sim, Table& table, typename Table::key_type handle, const char* what) {
-  const auto found = table.find(handle);
-  if (found == table.end()) {
-    object_and_refuse(sim, objection_kind::dead_handle,
-                      std::string{what} + " is used that was destroyed or never created",
-                      CUDA_ERROR_INVALID_VALUE);
-  }
-  return found->second;
-}
-
 graph& find_graph(machine& sim, CUgraph handle) {
   return find_in(sim, sim.graphs, handle, "a graph");
 }

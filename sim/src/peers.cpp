@@ -45,12 +45,8 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr* base, std::size_t* bytes, CUdevice
   return driver_call(__func__, [&](machine& sim) {
     current_device(sim);
     const auto& [start, mapped] = mapping_around(sim, address, CUDA_ERROR_NOT_FOUND);
-    if (base != nullptr) {
-      *base = start;
-    }
-    if (bytes != nullptr) {
-      *bytes = mapped.memory->bytes;
-    }
+    set_if_wanted(base, start);
+    set_if_wanted(bytes, mapped.memory->bytes);
   });
 }
 

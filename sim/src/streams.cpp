@@ -35,14 +35,9 @@ void destroy_stream(machine& sim, std::size_t slot) {
 }
 
 event& find_event(machine& sim, CUevent handle) {
-  const auto found = sim.events.find(handle);
-  if (found == sim.events.end()) {
-    object_and_refuse(sim, objection_kind::dead_handle,
-                      "an event is used that was destroyed or never created",
-                      CUDA_ERROR_INVALID_HANDLE);
-  }
-  require_usable(*found->second.card);
-  return found->second;
+  event& found = find_in(sim, sim.events, handle, "an event", CUDA_ERROR_INVALID_HANDLE);
+  require_usable(*found.card);
+  return found;
 }
 
 event& find_event_to_record(machine& sim, CUevent handle, const device& card) {
