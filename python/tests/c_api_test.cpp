@@ -1,6 +1,7 @@
 // The simulated driver aborts on any unordered reuse, so each write below is also a check.
 
 #include <vramkit/interop/c_api.h>
+#include <support/child.hpp>
 #include <support/plain_stream.hpp>
 #include <vramkit/types/literals.hpp>
 #include <vramkit/types/out_of_memory.hpp>
@@ -8,8 +9,6 @@
 
 #include <dlfcn.h>
 #include <gmock/gmock.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <thread>
 
@@ -235,14 +234,11 @@ TEST_F(CApi, DevicesInUseCanReachEachOthersBlocks) {
 TEST_F(CApi, AForkedChildFreesWithNoDriverCall) {
   void* block = torch_writes(a.get());
   vramkit_torch_record_stream(block, b.get());
-  const pid_t child = fork();
-  if (child == 0) {
+  const int status = vramkit_test::exit_status_of([&] {
     const auto before = sim::calls();
     vramkit_torch_free(block, size, 0, a.get());
-    std::_Exit(sim::calls() == before ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
+    return sim::calls() == before ? 0 : 1;
+  });
   EXPECT_EQ(status, 0);
 }
 

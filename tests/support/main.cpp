@@ -1,8 +1,7 @@
+#include <support/child.hpp>
 #include <vramkit/detail/driver/context.hpp>
 
 #include <gmock/gmock.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -15,19 +14,16 @@ constexpr int skipped_status = 77;  // CTest's SKIP_RETURN_CODE
 
 // Asks in a child process, so that the test still meets a driver that has not started.
 bool gpu_is_missing() {
-  const pid_t child = fork();
-  if (child == 0) {
+  const auto ask = [] {
     try {
       vramkit::detail::resolve_device({});
     } catch (const vramkit::error& error) {
       std::cerr << "skipped: " << error.what() << '\n';
-      std::_Exit(skipped_status);
+      return skipped_status;
     }
-    std::_Exit(EXIT_SUCCESS);
-  }
-  int status = 0;
-  return waitpid(child, &status, 0) == child && WIFEXITED(status) &&
-         WEXITSTATUS(status) == skipped_status;
+    return EXIT_SUCCESS;
+  };
+  return vramkit_test::exit_status_of(ask) == skipped_status;
 }
 
 // With VRAMKIT_REQUIRE_GPU=1 nothing is skipped, so that a missing GPU fails the tests.
