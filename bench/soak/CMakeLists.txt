@@ -1,5 +1,5 @@
 add_executable(vramkit-soak main.cpp soak.cpp kernels.cu)
-target_include_directories(vramkit-soak PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+target_include_directories(vramkit-soak PRIVATE .. "${PROJECT_SOURCE_DIR}/tests")
 target_link_libraries(vramkit-soak PRIVATE vramkit::vramkit vramkit_warnings CLI11::CLI11)
 # Reading options needs no speed, and CLI11 takes long to optimise.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)

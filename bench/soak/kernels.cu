@@ -1,13 +1,15 @@
 #include "kernels.hpp"
 
+#include <harness/check_runtime.hpp>
+
 #include <cuda_runtime.h>
 
 #include <algorithm>
-#include <stdexcept>
-#include <string>
 
 namespace vramkit_soak {
 namespace {
+
+using vramkit_bench::check_runtime;
 
 constexpr std::size_t word_bytes = sizeof(std::uint64_t);
 constexpr unsigned block_threads = 512;
@@ -64,12 +66,6 @@ __global__ void check_words(pattern block, unsigned wait_microseconds) {
   }
 }
 
-void must(cudaError_t result) {
-  if (result != cudaSuccess) {
-    throw std::runtime_error{std::string{"a kernel failed: "} + cudaGetErrorName(result)};
-  }
-}
-
 template <class... Arguments>
 void launch(void (*kernel)(pattern, Arguments...), cudaStream_t stream, const pattern& block,
             Arguments... arguments) {
@@ -80,7 +76,7 @@ void launch(void (*kernel)(pattern, Arguments...), cudaStream_t stream, const pa
     kernel<<<blocks, block_threads, 0, stream>>>(block, arguments...);
     result = cudaGetLastError();
   }
-  must(result);
+  check_runtime(result);
 }
 
 }  // namespace
@@ -94,10 +90,10 @@ void check(cudaStream_t stream, const pattern& block, unsigned wait_microseconds
 tally take_tally() {
   tally taken;
   const tally none;
-  must(cudaDeviceSynchronize());
-  must(cudaMemcpyFromSymbol(&taken, totals, sizeof taken));
-  must(cudaMemcpyToSymbol(totals, &none, sizeof none));
-  must(cudaDeviceSynchronize());
+  check_runtime(cudaDeviceSynchronize());
+  check_runtime(cudaMemcpyFromSymbol(&taken, totals, sizeof taken));
+  check_runtime(cudaMemcpyToSymbol(totals, &none, sizeof none));
+  check_runtime(cudaDeviceSynchronize());
   return taken;
 }
 

@@ -8,6 +8,7 @@
 
 #include <support/brief_streams.hpp>
 #include <support/levelling.hpp>
+#include <support/skipping.hpp>
 #include <vramkit/process_limit.hpp>
 #include <vramkit/report.hpp>
 
@@ -297,18 +298,14 @@ class soak {
   bool passed_ = true;
 };
 
-/// With VRAMKIT_REQUIRE_GPU=1 a missing GPU is a failure, as in the tests.
 bool may_skip(const vramkit::error& failure) {
-  const char* required = std::getenv("VRAMKIT_REQUIRE_GPU");  // NOLINT(concurrency-mt-unsafe)
-  return (required == nullptr || *required == '\0' || *required == '0') &&
-         (failure.cause() == vramkit::error_cause::no_driver ||
-          failure.cause() == vramkit::error_cause::no_device);
+  return !vramkit_test::gpu_is_required() && (failure.cause() == vramkit::error_cause::no_driver ||
+                                              failure.cause() == vramkit::error_cause::no_device);
 }
 
 }  // namespace
 
 int run(const options& chosen) {
-  constexpr int skipped_status = 77;  // CTest's SKIP_RETURN_CODE
   std::cout << std::unitbuf << std::fixed << std::setprecision(1);
   try {
     const neighbour other{chosen.seed};
@@ -319,7 +316,7 @@ int run(const options& chosen) {
       give_up(failure);
     }
     std::cerr << "skipped: " << failure.what() << '\n';
-    return skipped_status;
+    return vramkit_test::skipped_status;
   } catch (const std::exception& failure) {
     give_up(failure);
   }

@@ -1,4 +1,5 @@
 #include <support/child.hpp>
+#include <support/skipping.hpp>
 #include <vramkit/detail/driver/context.hpp>
 
 #include <gmock/gmock.h>
@@ -10,7 +11,8 @@
 
 namespace {
 
-constexpr int skipped_status = 77;  // CTest's SKIP_RETURN_CODE
+using vramkit_test::gpu_is_required;
+using vramkit_test::skipped_status;
 
 // Asks in a child process, so that the test still meets a driver that has not started.
 bool gpu_is_missing() {
@@ -24,12 +26,6 @@ bool gpu_is_missing() {
     return EXIT_SUCCESS;
   };
   return vramkit_test::exit_status_of(ask) == skipped_status;
-}
-
-// With VRAMKIT_REQUIRE_GPU=1 nothing is skipped, so that a missing GPU fails the tests.
-bool gpu_is_required() {
-  const char* value = std::getenv("VRAMKIT_REQUIRE_GPU");  // NOLINT(concurrency-mt-unsafe)
-  return value != nullptr && *value != '\0' && value != std::string_view{"0"};
 }
 
 }  // namespace
