@@ -10,3 +10,7 @@ PATH=$linters/bin:$PATH:/usr/local/cuda/bin
 project_files() {
   git ls-files --cached --others --exclude-standard -- "$@"
 }
+
+toolkit_folder() {
+  echo "$(dirname "$(realpath "$(command -v nvcc)")")/.."
+}
