@@ -49,38 +49,13 @@ T& required(T* argument, const char* name) {
   return *argument;
 }
 
-vramkit::stream_ref stream_to_free_on(const vramkit_cupy_block& block) {
-  // No handle names another thread's default stream, but the legacy stream waits for it.
-  const bool out_of_reach = block.private_stream == CU_STREAM_PER_THREAD &&
-                            block.private_thread != vramkit::detail::thread_serial();
-  return out_of_reach ? CU_STREAM_LEGACY : block.private_stream;
-}
-
-/// False if the stream is in a capture that has failed.
-bool try_declare_use(const vramkit::pool& pool, vramkit::stream_ref stream, const void* block) {
-  try {
-    pool.declare_use(stream, block);
-    return true;
-  } catch (const vramkit::error& refusal) {
-    if (refusal.cause() != vramkit::error_cause::capturing) {
-      throw;
-    }
-    return false;
-  }
-}
-
 void free_behind_both(const vramkit::pool& pool, vramkit::stream_ref own,
                       vramkit::stream_ref current, void* block, std::size_t bytes) {
   // In a forked child or at exit the free does nothing, and declaring a use would throw.
-  if (current.get() == own.get() || !vramkit::detail::context_of(pool).is_alive() ||
-      try_declare_use(pool, current, block)) {
-    pool.deallocate(own, block, bytes);
-    return;
+  if (current.get() != own.get() && vramkit::detail::context_of(pool).is_alive()) {
+    pool.declare_use(current, block);
   }
-  // No event can mark the work from before that capture. A free on its stream is left to a wait
-  // for the whole context, which covers all but a graph that `own` may be feeding.
-  try_declare_use(pool, own, block);
-  pool.deallocate(current, block, bytes);
+  pool.deallocate(own, block, bytes);
 }
 
 /// 0 if no live block starts there.
@@ -171,7 +146,8 @@ vramkit_status vramkit_cupy_free(const vramkit_cupy_block* block, cudaStream_t c
       throw std::invalid_argument{
           "vramkit: no live block of that size starts at that address. Was it freed already?"};
     }
-    free_behind_both(shared.pool, stream_to_free_on(*block), current, block->pointer, block->bytes);
+    CUstream own = vramkit::detail::handle_here(block->private_stream, block->private_thread);
+    free_behind_both(shared.pool, own, current, block->pointer, block->bytes);
   });
 }
 

@@ -28,8 +28,8 @@ class mirrored_buffer {
 
   /// Uninitialised. The device's copy is allocated, downloaded and freed on `stream`.
   mirrored_buffer(std::size_t size, stream_ref stream, const vramkit::pool& pool = default_pool())
-      : mirror_{std::make_shared<detail::mirror<>>(detail::checked_bytes(size, sizeof(T)), stream,
-                                                   pool)} {}
+      : mirror_{std::make_shared<detail::mirror<detail::lazy<T>>>(
+            detail::checked_bytes(size, sizeof(T)), stream, pool)} {}
 
   /// This and `from_host` write the host's copy, and transfer nothing yet.
   [[nodiscard]] static mirrored_buffer filled(std::size_t size, const T& value, stream_ref stream,
@@ -109,7 +109,7 @@ class mirrored_buffer {
   }
 
  private:
-  detail::mirror_handle mirror_;
+  detail::mirror_handle<T> mirror_;
 };
 
 VRAMKIT_NAMESPACE_END

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <vramkit/detail/buffer/lazy.hpp>
 #include <vramkit/detail/buffer/pinned_storage.hpp>
 #include <vramkit/detail/buffer/range_traits.hpp>
 #include <vramkit/host_span.hpp>
@@ -85,12 +86,13 @@ class pinned_buffer {
   void slice(std::size_t, std::size_t) const&& = delete;
 
  private:
-  detail::pinned_storage<> storage_;
+  detail::pinned_storage<detail::lazy<T>> storage_;
 };
 
 /// Unpins the cached blocks that nothing may touch any more, and says how many bytes. The driver
 /// waits for the device whenever it unpins one.
 inline std::size_t trim_pinned_memory() {
+  detail::require_same_process();
   detail::pinned_account* cache = detail::process_wide<detail::pinned_books>().account;
   return cache != nullptr ? cache->trim() : 0;
 }

@@ -14,9 +14,6 @@ VRAMKIT_NAMESPACE_BEGIN
 class scoped_tag {
  public:
   [[nodiscard]] explicit scoped_tag(const std::string& name) {
-    if (detail::the_process_registry().forked) {
-      detail::refuse_forked_child();
-    }
     if (name.size() > longest_name) {
       throw std::length_error{"vramkit: a tag's name may have 4096 bytes, not " +
                               std::to_string(name.size())};
@@ -30,8 +27,13 @@ class scoped_tag {
   ~scoped_tag() { static_cast<void>(names_->set_current(outer_)); }
 
  private:
+  static detail::tag_names* all_names() {
+    detail::require_same_process();
+    return &detail::process_wide<detail::tag_names>();
+  }
+
   static constexpr std::size_t longest_name = 4096;  // so that every log can be read again
-  detail::tag_names* names_ = &detail::process_wide<detail::tag_names>();
+  detail::tag_names* names_ = all_names();
   const detail::tag_name* outer_ = names_->current();
 };
 

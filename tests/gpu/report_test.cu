@@ -118,7 +118,7 @@ TEST(Report, TheDriversOwnPoolsHaveTheirLines) {
   ASSERT_EQ(cudaGraphLaunch(executable, stream), cudaSuccess);
   stream.synchronize();
   watch.expect_move(0, "a graph that allocates", bookkeeping);
-  EXPECT_GE(watch.last().graph_bytes.value_or(0), 256_MiB) << watch.last();
+  EXPECT_GE(watch.last().graph_node_bytes.value_or(0), 256_MiB) << watch.last();
 }
 
 TEST(Report, WaitsForNoKernelAndSparesACapture) {

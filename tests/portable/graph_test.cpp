@@ -157,6 +157,16 @@ TEST_P(Graphs, CapturingAgainAndAgainNeitherGrowsThePoolNorNeedsAWait) {
   pool.deallocate(owning, previous, 8_MiB);
 }
 
+TEST_P(Graphs, AUseMayBeDeclaredOnAStreamWhoseCaptureHasFailed) {
+  void* block = filled(a.get(), 4_MiB, 1);
+  begin_capture(b.get());
+  ASSERT_NE(VRAMKIT_DRIVER(cuStreamSynchronize)(b.get()), CUDA_SUCCESS);
+  pool.declare_use(b.get(), block);
+  pool.deallocate(a.get(), block, 4_MiB);
+  EXPECT_FALSE(vramkit_test::end_capture(b.get()));
+  EXPECT_TRUE(empties());
+}
+
 TEST_P(Graphs, RunningOutDuringCaptureNamesTheGraphsAndSparesTheCapture) {
   pool = make_pool(16_MiB);
   begin_capture(a.get());

@@ -121,6 +121,7 @@ TEST(Fork, TheChildNeitherCallsTheDriverNorWaitsForAnotherThreadsLocks) {
     }
     EXPECT_THROW(vramkit_test::discard(vramkit::scoped_tag{"late"}), vramkit::error);
     EXPECT_THROW(vramkit::set_default_pool(made->pool), vramkit::error);
+    EXPECT_THROW(vramkit::trim_pinned_memory(), vramkit::error);
     vramkit_test::discard(made->plain.release());
     made.reset();
     return HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -109,6 +109,33 @@ TEST_F(Growable, TakesAnotherPoolsIdlePagesUnderTheProcessLimit) {
   EXPECT_LE(sim::peak_process_bytes(), vramkit::report().limit_bytes);
 }
 
+TEST_F(Growable, ARefusalNamesKeptBytesAndAddsUpATagOverBlocksAndGrowables) {
+  vramkit::pool_options options;
+  options.limit = 16_MiB;
+  options.kept_bytes = 12_MiB;
+  const auto small = vramkit::pool::create(options);
+  const vramkit::scoped_tag tag{"rows"};
+  const vramkit::device_buffer<char> block(4_MiB, first, small);
+  bytes y(2_MiB, first, small);
+  EXPECT_THAT([&] { y.resize(8_MiB); },
+              ThrowsMessage<vramkit::out_of_memory>(HasSubstr("kept_bytes, 12.0 MiB")));
+  vramkit::set_process_limit(sim::process_bytes() + 32_MiB);
+  EXPECT_THAT([&] { x.resize(512_MiB); },
+              ThrowsMessage<vramkit::out_of_memory>(HasSubstr("tags: \"rows\" 6.0 MiB.")));
+}
+
+TEST_F(Growable, AnotherDevicesStreamIsRefusedAndTheBufferKeepsItsOwn) {
+  const vramkit::stream far{1};
+  vramkit::device_buffer<char> block(1_MiB, first, pool);
+  const auto refused = ThrowsMessage<std::invalid_argument>(HasSubstr("another device"));
+  EXPECT_THAT([&] { x.set_stream(far); }, refused);
+  EXPECT_THAT([&] { block.set_stream(far); }, refused);
+  EXPECT_EQ(x.stream().get(), first.get());
+  block = {};
+  pool.synchronize_and_trim();
+  EXPECT_EQ(pool.stats().held_bytes, 0U);
+}
+
 TEST_F(Growable, AsksThePoolsCallbackForRoom) {
   bytes spare;
   vramkit::pool_options options;

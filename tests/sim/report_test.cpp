@@ -219,7 +219,7 @@ TEST(Report, KeepsVersionOneOfItsJson) {
             R"("live_blocks":1,"rejected_frees":0,"limit_bytes":null,)"
             R"("tags":[{"name":"weights","in_use_bytes":7000,"peak_bytes":3145728}]}],)"
             R"("heap_bytes":536870912,"stack_bytes":276824064,"async_pool_bytes":0,)"
-            R"("graph_bytes":null,"context_bytes":266338304,"preexisting_bytes":null,)"
+            R"("graph_node_bytes":null,"context_bytes":266338304,"preexisting_bytes":null,)"
             R"("measured":[{"name":"support","bytes":146800640}],"unattributed_bytes":-524288,)"
             R"("process_bytes":1228406784,"limit_bytes":2147483648,)"
             R"("card":{"source":"nvml","total_bytes":8589934592,"reserved_bytes":201326592,)"

@@ -4,7 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <unordered_map>
+#include <map>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
@@ -26,7 +26,7 @@ class pointer_map {
   void erase(std::uint64_t key) noexcept { map_.erase(key); }
 
  private:
-  std::unordered_map<std::uint64_t, void*> map_;
+  std::map<std::uint64_t, void*> map_;
 };
 
 }  // namespace detail

@@ -1,5 +1,6 @@
 // The interface of libvramkit_c.so, which puts PyTorch and CuPy on each device's default pool.
 // See docs/python.md. Every function is thread-safe. A negative device means the current one.
+// The caller allocates the structs, so they never grow: a new figure comes with a new function.
 #pragma once
 
 // NOLINTBEGIN(modernize-*, performance-enum-size): C compiles this too
@@ -85,7 +86,9 @@ void vramkit_torch_free(void* block, size_t bytes, int device, struct CUstream_s
 void vramkit_torch_record_stream(void* block, struct CUstream_st* stream);
 /// Trims on every device. Waits for freed blocks' work first, unless PyTorch is capturing.
 void vramkit_torch_empty_cache(void);
+/// `set_process_limit()` to that share of the card.
 void vramkit_torch_set_memory_fraction(double fraction, int device);
+/// Between these two, `vramkit_torch_empty_cache` does not wait. Captures may overlap.
 void vramkit_torch_begin_capture(void);
 void vramkit_torch_end_capture(void);
 

@@ -29,7 +29,7 @@ class error : public std::runtime_error {
 
   [[nodiscard]] error_cause cause() const noexcept { return cause_; }
 
-  /// The `CUresult` behind the failure, or 0.
+  /// The `CUresult` behind the failure, the `cudaError_t` of a call through the runtime, or 0.
   [[nodiscard]] int driver_code() const noexcept { return driver_code_; }
 
  private:

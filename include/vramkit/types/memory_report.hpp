@@ -45,7 +45,7 @@ struct memory_report {
   // Queried from the driver.
   std::optional<std::size_t> stack_bytes;
   std::optional<std::size_t> async_pool_bytes;
-  std::optional<std::size_t> graph_bytes;
+  std::optional<std::size_t> graph_node_bytes;
 
   // Measured, less whatever the lines above already hold.
   /// Empty unless the library created the context.

@@ -22,7 +22,7 @@ class growable_range;
 
 /// All the growable buffers of one pool: their line in the report, their count against the pool's
 /// limit, and the pages of those that were destroyed while a graph could still use them.
-template <class Lazy = void>
+template <class Lazy>
 class growable_account final : public account {
  public:
   using range_handle = std::shared_ptr<growable_range<Lazy>>;
@@ -136,9 +136,13 @@ class growable_account final : public account {
     shortage.limit_bytes =
         bound == memory_bound::process_limit ? core.ledger->process_limit() : budget.limit();
     shortage.device_free_bytes = device_ledger::free_bytes();
+    const std::string kept = core.kept_bytes == 0
+                                 ? ""
+                                 : " The pool's kept_bytes, " + format_bytes(core.kept_bytes) +
+                                       ", serve its blocks alone.";
     throw out_of_memory{shortage, describe_shortage(core, shortage) +
                                       " The request was to grow a growable_buffer; those hold " +
-                                      format_bytes(own.held_bytes) + " of the above."};
+                                      format_bytes(own.held_bytes) + " of the above." + kept};
   }
 
   page_budget budget;

@@ -13,7 +13,7 @@ VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
 /// All of `growable_buffer` that does not depend on the element type.
-template <class Lazy = void>
+template <class Lazy>
 class growable_storage {
  public:
   growable_storage() noexcept = default;
@@ -82,12 +82,7 @@ class growable_storage {
     bytes_ = bytes;
   }
 
-  void set_stream(stream_ref stream) {
-    if (range_) {
-      require_stream_of(range_->uses().context().alive(), stream);
-    }
-    rebind(home_, stream, range_ && range_->held_bytes() != 0);
-  }
+  void set_stream(stream_ref stream) { rebind(home_, stream, range_ && range_->held_bytes() != 0); }
 
   void declare_use(stream_ref stream) const {
     if (range_) {

@@ -17,7 +17,7 @@ namespace detail {
 
 /// What a mirrored buffer and its views share: the two copies, which of them is stale, and who is
 /// using them. The lock is held while a transfer is queued, and never across a wait.
-template <class Lazy = void>
+template <class Lazy>
 class mirror {
  public:
   mirror(std::size_t bytes, stream_ref stream, const pool& source)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <vramkit/detail/buffer/lazy.hpp>
 #include <vramkit/detail/buffer/mirror.hpp>
 
 #include <cstddef>
@@ -10,13 +11,14 @@ VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
 /// Null in a buffer that was moved from.
-using mirror_handle = std::shared_ptr<mirror<>>;
+template <class T>
+using mirror_handle = std::shared_ptr<mirror<lazy<T>>>;
 
 template <class T>
 inline constexpr use_kind use_of = std::is_const_v<T> ? use_kind::read : use_kind::write;
 
 /// One open view of a mirror. That of an empty one does nothing.
-template <class Lazy = void>
+template <class Lazy>
 class mirror_lease {
  public:
   using handle = std::shared_ptr<mirror<Lazy>>;

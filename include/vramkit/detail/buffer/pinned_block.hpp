@@ -13,7 +13,7 @@ VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
 /// One `cuMemHostAlloc` range, and the work that may touch it. The cache pins and unpins it.
-template <class Lazy = void>
+template <class Lazy>
 class pinned_block {
  public:
   pinned_block(const context_ref& owner, std::size_t capacity)

@@ -39,7 +39,7 @@ class lack_of_pinned_memory : public std::bad_alloc {
 
 /// The process's pinned blocks. Unpinning waits for the device, so a free never does it: only a
 /// request that has to pin anyway, and `trim`. The lock is held across no wait.
-template <class Lazy = void>
+template <class Lazy>
 class pinned_cache final : public pinned_account, public transfer_watcher {
  public:
   static constexpr const char* process_key = "pinned_cache";

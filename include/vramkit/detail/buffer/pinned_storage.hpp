@@ -11,7 +11,7 @@ VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
 /// A block on loan from the pinned cache.
-template <class Lazy = void>
+template <class Lazy>
 class pinned_storage {
  public:
   pinned_storage() noexcept = default;

@@ -167,6 +167,13 @@ struct loaded_driver {
               "earlier, or start the child with exec or spawn"};
 }
 
+/// For calls that must not load the driver, and so cannot look at its table.
+inline void require_same_process() {
+  if (the_process_registry().forked) {
+    refuse_forked_child();
+  }
+}
+
 /// Loads and starts the driver at first use, which creates no context.
 inline const cuda_api& cuda() {
   const cuda_api& api = process_wide<loaded_driver>().api;

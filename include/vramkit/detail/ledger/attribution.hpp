@@ -25,7 +25,7 @@ namespace detail {
 inline std::ptrdiff_t explained_bytes(const memory_report& lines, std::size_t page_bytes) {
   auto sum = static_cast<std::ptrdiff_t>(
       page_bytes + lines.heap_bytes + lines.stack_bytes.value_or(0) +
-      lines.async_pool_bytes.value_or(0) + lines.graph_bytes.value_or(0) +
+      lines.async_pool_bytes.value_or(0) + lines.graph_node_bytes.value_or(0) +
       lines.context_bytes.value_or(0) + lines.preexisting_bytes.value_or(0));
   for (const measured_line& line : lines.measured) {
     sum += line.bytes;
@@ -36,7 +36,8 @@ inline std::ptrdiff_t explained_bytes(const memory_report& lines, std::size_t pa
 /// The row less every line. Empty if a term is unknown.
 inline std::optional<std::ptrdiff_t> unexplained_bytes(const memory_report& lines,
                                                        std::size_t page_bytes) {
-  if (!lines.process_bytes || !lines.stack_bytes || !lines.async_pool_bytes || !lines.graph_bytes) {
+  if (!lines.process_bytes || !lines.stack_bytes || !lines.async_pool_bytes ||
+      !lines.graph_node_bytes) {
     return std::nullopt;
   }
   return static_cast<std::ptrdiff_t>(*lines.process_bytes) - explained_bytes(lines, page_bytes);

@@ -2,8 +2,6 @@
 
 #include <vramkit/detail/ledger/row_probe.hpp>
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <mutex>
@@ -75,9 +73,6 @@ class own_row {
     if (!identity_.is_known()) {
       return answer::absent(identity_.reason);
     }
-    if (process_ != getpid()) {
-      return answer::absent("the row is that of the process from which this one was forked");
-    }
     const auto rows = card().processes(identity_.list);
     if (!rows.value) {
       return answer::absent(rows.reason);
@@ -130,7 +125,6 @@ class own_row {
                                   describe_result(cuda(), result));
     }
     --probes_left_;
-    process_ = getpid();
     return probe_for_row(card(), device_, pages);
   }
 
@@ -143,7 +137,6 @@ class own_row {
   row_identity identity_ = row_identity::absent("this process's row has not been looked for");
   /// More than one, since another thread's allocations can spoil a probe.
   int probes_left_ = 3;
-  pid_t process_ = 0;
 };
 
 }  // namespace detail

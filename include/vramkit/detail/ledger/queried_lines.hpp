@@ -60,7 +60,7 @@ inline void fill_queried_lines(memory_report& report) {
   };
   report.stack_bytes = ask(query_stacks, "the thread stacks");
   report.async_pool_bytes = ask(query_async_pool, "its async pool");
-  report.graph_bytes = ask(query_graphs, "graph memory");
+  report.graph_node_bytes = ask(query_graphs, "graph memory");
 }
 
 }  // namespace detail

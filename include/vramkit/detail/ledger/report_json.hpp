@@ -78,7 +78,7 @@ inline std::string pinned_json(const pinned_line& pinned) {
       .number("heap_bytes", report.heap_bytes)
       .number("stack_bytes", report.stack_bytes)
       .number("async_pool_bytes", report.async_pool_bytes)
-      .number("graph_bytes", report.graph_bytes)
+      .number("graph_node_bytes", report.graph_node_bytes)
       .number("context_bytes", report.context_bytes)
       .number("preexisting_bytes", report.preexisting_bytes)
       .list("measured", report.measured, measured_json)

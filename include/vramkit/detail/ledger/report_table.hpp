@@ -104,7 +104,7 @@ inline std::string describe_use(const pool_line& pool) {
   table.add(std::optional{report.heap_bytes}, "counted", "in-kernel heap");
   table.add(report.stack_bytes, "queried", "thread stacks");
   table.add(report.async_pool_bytes, "queried", "cudaMallocAsync pool");
-  table.add(report.graph_bytes, "queried", "graph memory");
+  table.add(report.graph_node_bytes, "queried", "graph memory");
   if (report.context_bytes || !report.preexisting_bytes) {
     table.add(report.context_bytes, "measured", "context");
   }

@@ -18,6 +18,13 @@ inline CUstream live_handle(stream_ref stream) {
   return stream.get();
 }
 
+/// This thread's name for the stream that `thread` called `handle`. Another thread's default stream
+/// has none. The legacy stream stands in for it, since it waits for every per-thread stream and
+/// they all wait for it.
+inline CUstream handle_here(CUstream handle, std::uint64_t thread) noexcept {
+  return handle == CU_STREAM_PER_THREAD && thread != thread_serial() ? CU_STREAM_LEGACY : handle;
+}
+
 /// A stream remembered for later, and perhaps for another thread. Binding asks the driver nothing.
 class bound_stream {
  public:
@@ -40,11 +47,9 @@ class bound_stream {
   /// Whether this keeps the stream alive.
   [[nodiscard]] bool cannot_dangle() const noexcept { return owner_ != nullptr; }
 
-  /// Another thread's default stream has no name here. The legacy stream stands in for it, since
-  /// it waits for every per-thread stream and they all wait for it.
   [[nodiscard]] stream_ref get() const noexcept {
-    const bool has_name = is_bound() && (thread_ == 0 || thread_ == thread_serial());
-    return stream_access::make(has_name ? handle_ : CU_STREAM_LEGACY, owner_.get());
+    return stream_access::make(is_bound() ? handle_here(handle_, thread_) : CU_STREAM_LEGACY,
+                               owner_.get());
   }
 
  private:

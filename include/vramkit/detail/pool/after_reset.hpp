@@ -11,7 +11,10 @@ namespace detail {
 
 /// A reset ends every block, as it does those of `cudaMalloc`, but leaves mapped pages behind. The
 /// addresses stay reserved, so a stale pointer faults. Call with no arena locked.
-[[gnu::noinline]] inline void give_up_everything(pool_core& core) noexcept {
+[[gnu::noinline]] inline void give_up_pages_if_reset(pool_core& core) noexcept {
+  if (core.budget.held_bytes() == 0 || core.context.in_forked_child() || core.context.is_alive()) {
+    return;
+  }
   try {
     core.budget.note_context_ended();
     core.arenas.for_each([&](arena& next) {

@@ -96,9 +96,7 @@ inline CUdeviceptr allocate_block(pool_core& core, stream_ref stream, std::size_
                                       return allocate_tagged(core, stream, bytes, alignment, tag);
                                     });
   } catch (const error&) {
-    if (!core.context.is_alive()) {
-      give_up_everything(core);
-    }
+    give_up_pages_if_reset(core);
     throw;
   }
 }

@@ -84,9 +84,8 @@ inline void return_to_driver(pool_core& core) noexcept {
     insist([&] { hold->uses.wait_for_streams(); });
   }
   core.held.add(std::move(hold));
-  if (!core.context.is_alive()) {
-    give_up_everything(core);
-  } else if (core.pages.checking) {
+  give_up_pages_if_reset(core);
+  if (core.pages.checking && core.context.is_alive()) {
     return_to_driver(core);
   }
 }

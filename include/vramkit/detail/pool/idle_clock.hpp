@@ -2,6 +2,7 @@
 
 #include <vramkit/detail/process_wide.hpp>
 #include <vramkit/detail/stable_list.hpp>
+#include <vramkit/detail/std_function.hpp>
 
 #include <pthread.h>
 #include <unistd.h>
@@ -9,7 +10,6 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdlib>
-#include <functional>
 #include <mutex>
 #include <system_error>
 #include <utility>

@@ -32,12 +32,7 @@ class pool_state final : public account {
     }
   }
 
-  void notice_reset() noexcept override {
-    if (core_.budget.held_bytes() > 0 && !core_.context.in_forked_child() &&
-        !core_.context.is_alive()) {
-      give_up_everything(core_);
-    }
-  }
+  void notice_reset() noexcept override { give_up_pages_if_reset(core_); }
 
   [[nodiscard]] pool_stats stats() const override {
     core_.context.require_same_process();

@@ -64,18 +64,20 @@ inline bool is_the_pools_own(memory_bound bound) noexcept {
   return bound == memory_bound::pool_limit || bound == memory_bound::address_space;
 }
 
-/// The tags of every pool that counts against the bound, largest first.
+/// The tags of the pools that count against the bound, added up by name, largest first.
 inline std::vector<tag_usage> tags_against(const pool_core& core, memory_bound bound) {
   if (is_the_pools_own(bound)) {
     return core.watchers.tags().list();
   }
-  std::vector<tag_usage> all;
+  tag_book sum;
   for (const auto& pool : core.ledger->accounts()) {
-    const std::vector<tag_usage> tags = pool->tags();
-    all.insert(all.end(), tags.begin(), tags.end());
+    for (const tag_usage& tag : pool->tags()) {
+      const tag_name& name = process_wide<tag_names>().intern(tag.name);
+      sum.open(name);
+      sum.add(name.id, tag.in_use_bytes);
+    }
   }
-  sort_by_use(all);
-  return all;
+  return sum.list();
 }
 
 inline std::string describe_shortage(const pool_core& core, const memory_shortage& shortage) {

@@ -78,12 +78,6 @@ class tag_names {
   pointer_map<tag_name> by_hash_;
 };
 
-inline void sort_by_use(std::vector<tag_usage>& tags) {
-  std::sort(tags.begin(), tags.end(), [](const tag_usage& a, const tag_usage& b) {
-    return a.in_use_bytes != b.in_use_bytes ? a.in_use_bytes > b.in_use_bytes : a.name < b.name;
-  });
-}
-
 /// One pool's bytes by tag.
 class tag_book {
  public:
@@ -116,7 +110,9 @@ class tag_book {
         used.push_back(usage);
       }
     }
-    sort_by_use(used);
+    std::sort(used.data(), used.data() + used.size(), [](const tag_usage& a, const tag_usage& b) {
+      return a.in_use_bytes != b.in_use_bytes ? a.in_use_bytes > b.in_use_bytes : a.name < b.name;
+    });
     return used;
   }
 
