@@ -179,7 +179,7 @@ void compare_heaps() {
 
   before = vramkit::report();
   const vramkit::kernel_allocator allocator;
-  vramkit::install_kernel_allocator(allocator);
+  vramkit::install_kernel_allocator(allocator, nullptr);
   run("kernel_allocator", solve<growing_heap>, before);
 }
 

@@ -3,6 +3,7 @@
 // One ref for a whole source file, so that deep device functions need no extra parameter. All that
 // is here is private to the file that includes it.
 
+#include <vramkit/detail/buffer/transfer.hpp>
 #include <vramkit/kernel_allocator.cuh>
 
 #include <cuda_runtime.h>
@@ -14,17 +15,20 @@ namespace detail::kernel {
 static __constant__ kernel_allocator_ref installed_ref;
 }  // namespace detail::kernel
 
-/// Sets this file's ref for kernels on any stream. First waits for the device, since a running
-/// kernel may be using the one before. The allocator's device must be the current one.
-[[maybe_unused]] static void install_kernel_allocator(const kernel_allocator& allocator) {
+/// Sets this file's ref behind `stream`'s work, and waits for that. Kernels on any stream may then
+/// use it; those that use an earlier one must come before on `stream`, or have finished. The
+/// allocator's device must be the current one.
+[[maybe_unused]] static void install_kernel_allocator(const kernel_allocator& allocator,
+                                                      stream_ref stream) {
+  const detail::relaxed_capture_scope relaxed;
+  detail::refuse_capture({detail::callers_context(), detail::live_handle(stream)},
+                         "installing a kernel allocator", "Install it before the capture begins");
   // A default stream makes the allocator wait for the whole context from now on.
   const kernel_allocator_ref ref = allocator.ref(cudaStreamPerThread);
-  cudaError_t result = cudaDeviceSynchronize();
+  cudaError_t result = cudaMemcpyToSymbolAsync(detail::kernel::installed_ref, &ref, sizeof ref, 0,
+                                               cudaMemcpyHostToDevice, stream.get());
   if (result == cudaSuccess) {
-    result = cudaMemcpyToSymbol(detail::kernel::installed_ref, &ref, sizeof ref);
-  }
-  if (result == cudaSuccess) {
-    result = cudaDeviceSynchronize();
+    result = cudaStreamSynchronize(stream.get());
   }
   if (result != cudaSuccess) {
     throw error{error_cause::driver_call,

@@ -22,10 +22,10 @@ class kernel_allocator {
   kernel_allocator(const kernel_allocator&) = delete;
   kernel_allocator& operator=(const kernel_allocator&) = delete;
 
-  /// Waits for the whole context, then frees every block.
+  /// Waits for the streams given to `ref`, then frees every block.
   ~kernel_allocator() { state_->close(state_); }
 
-  /// For kernels queued on `stream` from now on.
+  /// For kernels queued on `stream` from now on. Call it for each stream that touches a block.
   [[nodiscard]] kernel_allocator_ref ref(stream_ref stream) const {
     return detail::kernel::ref_access::make(state_->view_for(stream));
   }

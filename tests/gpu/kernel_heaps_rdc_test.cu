@@ -77,7 +77,7 @@ TEST(KernelHeaps, AChildKernelUsesAndFreesItsParentsBlockFromTheBuiltInHeap) {
 
 TEST(KernelHeaps, AChildKernelUsesAndFreesItsParentsBlockFromAKernelAllocator) {
   vramkit::kernel_allocator allocator;
-  vramkit::install_kernel_allocator(allocator);
+  vramkit::install_kernel_allocator(allocator, nullptr);
   parent<growing_heap><<<1, family>>>();
   EXPECT_EQ(take_total(), family * family);
   EXPECT_EQ(allocator.failures(nullptr).rejected_frees, 0U);

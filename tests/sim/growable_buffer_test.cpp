@@ -1,10 +1,10 @@
 #include <support/buffer_checks.hpp>
+#include <support/child.hpp>
+#include <vramkit/kernel_allocator.cuh>
 #include <vramkit/vramkit.hpp>
 #include <vramkit_sim/sim.hpp>
 
 #include <gmock/gmock.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -130,6 +130,7 @@ TEST_F(Growable, AnotherDevicesStreamIsRefusedAndTheBufferKeepsItsOwn) {
   const auto refused = ThrowsMessage<std::invalid_argument>(HasSubstr("another device"));
   EXPECT_THAT([&] { x.set_stream(far); }, refused);
   EXPECT_THAT([&] { block.set_stream(far); }, refused);
+  EXPECT_THAT([&] { return vramkit::kernel_allocator{pool}.ref(far); }, refused);
   EXPECT_EQ(x.stream().get(), first.get());
   block = {};
   pool.synchronize_and_trim();
@@ -303,14 +304,11 @@ TEST_F(Growable, ReturnsItsPagesAfterAReset) {
 }
 
 TEST_F(Growable, AForkedChildLeavesItAlone) {
-  const pid_t child = fork();
-  if (child == 0) {
+  const int status = vramkit_test::exit_status_of([&] {
     const std::uint64_t calls = sim::calls();
     x = {};
-    std::_Exit(sim::calls() == calls ? 0 : 1);
-  }
-  int status = -1;
-  ASSERT_EQ(waitpid(child, &status, 0), child);
+    return sim::calls() == calls ? 0 : 1;
+  });
   EXPECT_EQ(status, 0);
   EXPECT_THAT(x.to_host(), Each(1));
 }

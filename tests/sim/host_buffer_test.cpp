@@ -1,12 +1,11 @@
 // The buffers that have pinned host memory: pinned_buffer and mirrored_buffer.
 
 #include <support/buffer_checks.hpp>
+#include <support/child.hpp>
 #include <vramkit/vramkit.hpp>
 #include <vramkit_sim/sim.hpp>
 
 #include <gmock/gmock.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -378,15 +377,12 @@ TEST_F(Mirrored, AForkedChildLeavesItAlone) {
   auto host = pinned::filled(4, 1);
   host.declare_use(third);
   read_on(second);
-  const pid_t child = fork();
-  if (child == 0) {
+  const int status = vramkit_test::exit_status_of([&] {
     const std::uint64_t calls = sim::calls();
     m = {};
     host = {};
-    std::_Exit(sim::calls() == calls ? 0 : 1);
-  }
-  int status = -1;
-  ASSERT_EQ(waitpid(child, &status, 0), child);
+    return sim::calls() == calls ? 0 : 1;
+  });
   EXPECT_EQ(status, 0);
 }
 

@@ -1,5 +1,6 @@
 // The kernel allocator's logic and its host side, with host threads in place of a kernel's.
 
+#include <support/child.hpp>
 #include <support/kernel_actor.hpp>
 #include <support/plain_stream.hpp>
 #include <vramkit/device_heap_size.hpp>
@@ -8,7 +9,6 @@
 #include <vramkit_sim/sim.hpp>
 
 #include <gmock/gmock.h>
-#include <sys/wait.h>
 
 #include <future>
 #include <map>
@@ -236,6 +236,7 @@ TEST(KernelAllocator, TrimKeepsOnlyPagesWithLiveBlocksAndGrowthRefillsTheGaps) {
   EXPECT_EQ(trimmed, row - sim::process_bytes());
   EXPECT_LE(allocator.held_bytes(), 80_MiB);
   vramkit_test::use_device();
+  static_cast<void>(allocator.ref(nullptr));
   sim::write(nullptr, blocks.back(), 1_MiB);
   EXPECT_LT(kernel_actor{allocator}.allocate(200_MiB), blocks.back());
 }
@@ -253,6 +254,7 @@ TEST(KernelAllocator, IsALineInTheReportAndLeavesNothingBehind) {
     EXPECT_EQ(pool.stats().held_bytes, 0U);
     vramkit_test::use_device();
     sim::set_progress(sim::progress::manual);
+    static_cast<void>(allocator.ref(nullptr));
     sim::write(nullptr, kernel_actor{allocator}.allocate(1_GiB), 1_GiB);
   }
   EXPECT_EQ(vramkit::report().pools.size(), 1U);
@@ -343,22 +345,25 @@ TEST(KernelAllocator, GrowthNeitherWaitsNorRuinsACapture) {
   EXPECT_TRUE(vramkit_test::end_capture(captured));
 }
 
-TEST(KernelAllocator, TrimWaitsForItsStreamsAloneUnlessOneMayBeGone) {
-  kernel_allocator allocator;
+TEST(KernelAllocator, TrimAndDestructionWaitForItsStreamsAloneUnlessOneMayBeGone) {
+  std::optional<kernel_allocator> allocator{std::in_place};
   sim::set_progress(sim::progress::manual);
   const auto leave_work_on = [&](vramkit::stream_ref stream) {
-    static_cast<void>(allocator.ref(stream));
-    const kernel_actor thread{allocator};
+    static_cast<void>(allocator->ref(stream));
+    const kernel_actor thread{*allocator};
     void* block = thread.allocate(64_MiB);
     sim::write(stream.get(), block, 64_MiB);
     thread.deallocate(block);
   };
   leave_work_on(vramkit::stream{});
-  EXPECT_GE(allocator.trim(), 64_MiB);
+  EXPECT_GE(allocator->trim(), 64_MiB);
+  leave_work_on(vramkit::stream{});
+  allocator.emplace();
   EXPECT_EQ(sim::calls("cuCtxSynchronize"), 0U);
   vramkit_test::use_device();
   leave_work_on(vramkit_test::make_plain_stream().get());
-  EXPECT_GE(allocator.trim(), 64_MiB);
+  EXPECT_GE(allocator->trim(), 64_MiB);
+  leave_work_on(vramkit_test::make_plain_stream().get());
 }
 
 TEST(KernelAllocator, SaysSoAfterADeviceResetAndStillReturnsItsPages) {
@@ -374,13 +379,10 @@ TEST(KernelAllocator, SaysSoAfterADeviceResetAndStillReturnsItsPages) {
 TEST(KernelAllocator, AForkedChildDestroysItWithNoDriverCallAndNoHang) {
   std::optional<kernel_allocator> allocator{std::in_place};
   const std::uint64_t calls = sim::calls();
-  const pid_t child = fork();
-  if (child == 0) {
+  const int status = vramkit_test::exit_status_of([&] {
     allocator.reset();
-    std::_Exit(sim::calls() == calls ? EXIT_SUCCESS : EXIT_FAILURE);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
+    return sim::calls() == calls ? EXIT_SUCCESS : EXIT_FAILURE;
+  });
   EXPECT_EQ(status, 0);
 }
 

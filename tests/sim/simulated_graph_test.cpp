@@ -1,12 +1,11 @@
 // The simulated driver's graphs, user objects and forbidden calls.
 
+#include <support/child.hpp>
 #include <vramkit_sim/sim.hpp>
 
 #include <support/driver.hpp>
 
 #include <gmock/gmock.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <array>
 #include <cstdlib>
@@ -243,13 +242,10 @@ TEST_F(SimulatedGraph, ObjectsToACallInADestructorOrAForkedChild) {
   OK(cuUserObjectRelease(object, 1));
   EXPECT_EQ(objections(), kinds{kind::forbidden_call});
 
-  const pid_t child = fork();
-  if (child == 0) {
+  const int status = vramkit_test::exit_status_of([&] {
     const bool refused = cuCtxSynchronize() == CUDA_ERROR_NOT_INITIALIZED;
-    std::_Exit(refused && objections() == kinds{kind::forbidden_call} ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
+    return refused && objections() == kinds{kind::forbidden_call} ? 0 : 1;
+  });
   EXPECT_EQ(status, 0);
   OK(cuCtxSynchronize());
 }

@@ -259,7 +259,8 @@ inline std::vector<operation> process_operations() {
          vramkit::set_process_limit({});
        }},
       {"reserve the device heap", [](scene&) { vramkit::reserve_device_heap(16_MiB); }},
-      {"make a kernel allocator", [](scene& s) { vramkit::kernel_allocator{s.pool}; }, true},
+      {"make a kernel allocator",
+       [](scene& s) { discard(vramkit::kernel_allocator{s.pool}.ref(s.own)); }},
       {"use a kernel allocator",
        [](scene& s) {
          discard(s.heap.ref(s.own));

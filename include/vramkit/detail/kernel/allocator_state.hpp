@@ -1,5 +1,6 @@
 #pragma once
 
+#include <vramkit/detail/buffer/buffer_home.hpp>
 #include <vramkit/detail/kernel/heap_backing.hpp>
 #include <vramkit/detail/kernel/poller.hpp>
 #include <vramkit/detail/kernel/used_streams.hpp>
@@ -73,7 +74,7 @@ class allocator_state final : public account {
 
   heap_view view_for(stream_ref stream) {
     const pool_scope scope{host_->core()};
-    live_handle(stream);
+    require_stream_of(host_->core().context, stream);
     streams_.add(stream);
     if (helper_) {
       helper_->alert();
@@ -96,7 +97,7 @@ class allocator_state final : public account {
 
   std::size_t trim() {
     const pool_scope scope{host_->core()};
-    streams_.synchronize();
+    check(streams_.synchronize(), waiting);
     return backing_->trim(budget_);
   }
 
@@ -124,8 +125,11 @@ class allocator_state final : public account {
         return;
       }
       const pool_scope scope{host_->core()};
-      if (const CUresult waited = cuda().context_synchronize(); !is_kernel_fault(waited)) {
-        check(waited, "waiting for the kernels that use a kernel allocator");
+      if (backing_->has_records_in_doubt()) {
+        streams_.add_unknown();  // that of the copy
+      }
+      if (const CUresult waited = streams_.synchronize(); !is_kernel_fault(waited)) {
+        check(waited, waiting);
       }
       release();
     });
@@ -133,6 +137,8 @@ class allocator_state final : public account {
   }
 
  private:
+  static constexpr const char* waiting = "waiting for the kernels that use a kernel allocator";
+
   void release() noexcept {
     helper_.reset();
     backing_.reset();

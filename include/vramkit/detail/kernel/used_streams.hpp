@@ -26,19 +26,21 @@ class used_streams {
     }
   }
 
+  void add_unknown() { add(CU_STREAM_LEGACY); }
+
   /// Needs the context to be current.
-  void synchronize() const {
+  [[nodiscard]] CUresult synchronize() const {
     std::unique_lock lock{mutex_};
     const bool whole_context = whole_context_;
     const auto kept = kept_;
     lock.unlock();
-    if (whole_context) {
-      check(cuda().context_synchronize(), "waiting for the kernels that use a kernel allocator");
-    }
     for (const auto& stream : kept) {
-      check(cuda().stream_synchronize(stream->handle()),
-            "waiting for the kernels that use a kernel allocator");
+      if (const CUresult result = cuda().stream_synchronize(stream->handle());
+          result != CUDA_SUCCESS) {
+        return result;
+      }
     }
+    return whole_context ? cuda().context_synchronize() : CUDA_SUCCESS;
   }
 
  private:
