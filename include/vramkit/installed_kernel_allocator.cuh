@@ -21,8 +21,11 @@ static __constant__ kernel_allocator_ref installed_ref;
 [[maybe_unused]] static void install_kernel_allocator(const kernel_allocator& allocator,
                                                       stream_ref stream) {
   const detail::relaxed_capture_scope relaxed;
-  detail::refuse_capture({detail::callers_context(), detail::live_handle(stream)},
-                         "installing a kernel allocator", "Install it before the capture begins");
+  CUcontext current = detail::callers_context();
+  detail::require_stream_of(current, stream);
+  detail::refuse_capture({current, stream.get()}, "installing a kernel allocator",
+                         "Install it before the capture begins");
+  allocator.declare_use(stream);  // refuses a stream of another device than the allocator's
   // A default stream makes the allocator wait for the whole context from now on.
   const kernel_allocator_ref ref = allocator.ref(cudaStreamPerThread);
   cudaError_t result = cudaMemcpyToSymbolAsync(detail::kernel::installed_ref, &ref, sizeof ref, 0,

@@ -22,13 +22,17 @@ class kernel_allocator {
   kernel_allocator(const kernel_allocator&) = delete;
   kernel_allocator& operator=(const kernel_allocator&) = delete;
 
-  /// Waits for the streams given to `ref`, then frees every block.
+  /// Waits for the streams given to `ref` and `declare_use`, then frees every block.
   ~kernel_allocator() { state_->close(state_); }
 
-  /// For kernels queued on `stream` from now on. Call it for each stream that touches a block.
+  /// For kernels queued on `stream` from now on.
   [[nodiscard]] kernel_allocator_ref ref(stream_ref stream) const {
     return detail::kernel::ref_access::make(state_->view_for(stream));
   }
+
+  /// Makes `trim` and the destructor wait for `stream` too: one that copies a block, or runs a
+  /// graph that was captured with an earlier ref.
+  void declare_use(stream_ref stream) const { state_->declare_use(stream); }
 
   /// Grows the space for blocks to at least `bytes` in all, or throws `out_of_memory`. Waits for
   /// no kernel.

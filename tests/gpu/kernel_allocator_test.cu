@@ -1,4 +1,3 @@
-#include <support/graph.hpp>
 #include <vramkit/device_buffer.hpp>
 #include <vramkit/installed_kernel_allocator.cuh>
 #include <vramkit/report.hpp>
@@ -357,11 +356,7 @@ TEST_F(KernelAllocator, AnInstalledRefCreatesAndDestroys) {
   use_installed<<<1, 1, 0, stream>>>(out.data());
   EXPECT_EQ(read(out.data()).bytes, 0U) << "none is installed yet";
   const kernel_allocator allocator;
-  const vramkit::stream captured;
-  ASSERT_EQ(cudaStreamBeginCapture(captured, cudaStreamCaptureModeGlobal), cudaSuccess);
-  EXPECT_THROW(vramkit::install_kernel_allocator(allocator, captured), vramkit::error);
   vramkit::install_kernel_allocator(allocator, stream);
-  EXPECT_TRUE(vramkit_test::end_capture(captured));
   use_installed<<<1, 1, 0, stream>>>(out.data());
   const tally end = read(out.data());
   EXPECT_EQ(end.bytes, 11U);

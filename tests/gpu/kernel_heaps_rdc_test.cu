@@ -1,5 +1,6 @@
 // Both heaps under -rdc=true, and the size that is worked out for CUDA's own.
 
+#include <support/graph.hpp>
 #include <vramkit/device_heap.hpp>
 #include <vramkit/device_heap_size.hpp>
 #include <vramkit/installed_kernel_allocator.cuh>
@@ -83,6 +84,18 @@ TEST(KernelHeaps, AChildKernelUsesAndFreesItsParentsBlockFromAKernelAllocator) {
   EXPECT_EQ(allocator.failures(nullptr).rejected_frees, 0U);
   allocator.trim();
   EXPECT_EQ(allocator.held_bytes(), 2_MiB);
+}
+
+TEST(KernelHeaps, InstallingAsAFilesFirstUseRuinsNoCapture) {
+  const vramkit::kernel_allocator allocator;
+  const vramkit::stream captured;
+  const vramkit::stream other;
+  ASSERT_EQ(cudaStreamBeginCapture(captured, cudaStreamCaptureModeGlobal), cudaSuccess);
+  EXPECT_THROW(vramkit::install_kernel_allocator(allocator, captured), vramkit::error);
+  vramkit::install_kernel_allocator(allocator, other);
+  EXPECT_TRUE(vramkit_test::end_capture(captured));
+  parent<growing_heap><<<1, family>>>();
+  EXPECT_EQ(take_total(), family * family);
 }
 
 __global__ void take_blocks(unsigned count, std::size_t bytes) {

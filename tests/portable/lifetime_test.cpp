@@ -190,6 +190,17 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Combine(testing::Values(pool_backend::virtual_memory, pool_backend::segments),
                      testing::Values(CU_STREAM_NON_BLOCKING, CU_STREAM_DEFAULT)));
 
+TEST(KernelAllocatorsStream, ThatHasBegunToCaptureIsRefusedAWaitAndKeepsItsCapture) {
+  vramkit::kernel_allocator allocator;
+  const vramkit::stream captured;
+  allocator.declare_use(captured);
+  vramkit_test::begin_capture(captured);
+  EXPECT_THAT([&] { allocator.trim(); },
+              testing::ThrowsMessage<vramkit::error>(testing::HasSubstr("graph capture")));
+  EXPECT_TRUE(vramkit_test::end_capture(captured));
+  EXPECT_GT(allocator.trim(), 0U);
+}
+
 TEST(Threads, WhatEndedThreadsFreedServesOthers) {
   vramkit::pool_options options;
   options.limit = 16_MiB;

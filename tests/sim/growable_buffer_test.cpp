@@ -117,11 +117,11 @@ TEST_F(Growable, ARefusalNamesKeptBytesAndAddsUpATagOverBlocksAndGrowables) {
   const vramkit::scoped_tag tag{"rows"};
   const vramkit::device_buffer<char> block(4_MiB, first, small);
   bytes y(2_MiB, first, small);
-  EXPECT_THAT([&] { y.resize(8_MiB); },
-              ThrowsMessage<vramkit::out_of_memory>(HasSubstr("kept_bytes, 12.0 MiB")));
+  const auto names_the_sum = HasSubstr("tags: \"rows\" 6.0 MiB.");
+  EXPECT_THAT([&] { y.resize(8_MiB); }, ThrowsMessage<vramkit::out_of_memory>(AllOf(
+                                            HasSubstr("kept_bytes, 12.0 MiB"), names_the_sum)));
   vramkit::set_process_limit(sim::process_bytes() + 32_MiB);
-  EXPECT_THAT([&] { x.resize(512_MiB); },
-              ThrowsMessage<vramkit::out_of_memory>(HasSubstr("tags: \"rows\" 6.0 MiB.")));
+  EXPECT_THAT([&] { x.resize(512_MiB); }, ThrowsMessage<vramkit::out_of_memory>(names_the_sum));
 }
 
 TEST_F(Growable, AnotherDevicesStreamIsRefusedAndTheBufferKeepsItsOwn) {

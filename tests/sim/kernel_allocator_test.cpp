@@ -236,7 +236,7 @@ TEST(KernelAllocator, TrimKeepsOnlyPagesWithLiveBlocksAndGrowthRefillsTheGaps) {
   EXPECT_EQ(trimmed, row - sim::process_bytes());
   EXPECT_LE(allocator.held_bytes(), 80_MiB);
   vramkit_test::use_device();
-  static_cast<void>(allocator.ref(nullptr));
+  allocator.declare_use(nullptr);
   sim::write(nullptr, blocks.back(), 1_MiB);
   EXPECT_LT(kernel_actor{allocator}.allocate(200_MiB), blocks.back());
 }
@@ -254,7 +254,7 @@ TEST(KernelAllocator, IsALineInTheReportAndLeavesNothingBehind) {
     EXPECT_EQ(pool.stats().held_bytes, 0U);
     vramkit_test::use_device();
     sim::set_progress(sim::progress::manual);
-    static_cast<void>(allocator.ref(nullptr));
+    allocator.declare_use(nullptr);
     sim::write(nullptr, kernel_actor{allocator}.allocate(1_GiB), 1_GiB);
   }
   EXPECT_EQ(vramkit::report().pools.size(), 1U);

@@ -46,12 +46,9 @@ inline void require_stream_of(CUcontext context, stream_ref stream) {
 /// Moves `home` to `stream`, which first waits on the GPU for the old stream's work.
 inline void rebind(buffer_home& home, stream_ref stream, bool has_memory) {
   bound_stream bound{stream};
-  if (home.pool) {
-    require_stream_of(context_of(*home.pool).alive(), stream);
-  }
   if (has_memory) {
     const located_stream earlier = locate_stream(home);
-    const located_stream later{earlier.context, stream.get()};
+    const located_stream later{earlier.context, live_handle(stream)};
     if (!is_same_stream(earlier, later)) {
       const relaxed_capture_scope relaxed;
       require_same_capture(earlier, later, "changing a buffer's stream");

@@ -76,7 +76,12 @@ class device_storage {
     *this = duplicate(bytes, alignment, home_);
   }
 
-  void set_stream(stream_ref stream) { rebind(home_, stream, bytes_ != 0); }
+  void set_stream(stream_ref stream) {
+    if (bytes_ != 0) {  // an empty one makes no call, and its next allocation checks
+      require_stream_of(context_of(*home_.pool).alive(), stream);
+    }
+    rebind(home_, stream, bytes_ != 0);
+  }
 
   void declare_use(stream_ref stream) const {
     if (data_ != nullptr) {

@@ -82,7 +82,12 @@ class growable_storage {
     bytes_ = bytes;
   }
 
-  void set_stream(stream_ref stream) { rebind(home_, stream, range_ && range_->held_bytes() != 0); }
+  void set_stream(stream_ref stream) {
+    if (range_) {
+      require_stream_of(range_->uses().context().alive(), stream);
+    }
+    rebind(home_, stream, range_ && range_->held_bytes() != 0);
+  }
 
   void declare_use(stream_ref stream) const {
     if (range_) {

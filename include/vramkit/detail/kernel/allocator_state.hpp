@@ -72,10 +72,14 @@ class allocator_state final : public account {
   /// Finding an empty page takes a wait.
   std::size_t shed(std::size_t /*bytes*/) override { return 0; }
 
-  heap_view view_for(stream_ref stream) {
+  void declare_use(stream_ref stream) {
     const pool_scope scope{host_->core()};
     require_stream_of(host_->core().context, stream);
     streams_.add(stream);
+  }
+
+  heap_view view_for(stream_ref stream) {
+    declare_use(stream);
     if (helper_) {
       helper_->alert();
     }

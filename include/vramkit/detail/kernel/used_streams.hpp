@@ -18,25 +18,30 @@ class used_streams {
   void add(stream_ref stream) {
     const owned_stream* owner = stream_access::owner(stream);
     const std::lock_guard lock{mutex_};
-    if (owner != nullptr && !whole_context_ && kept_.size() < most_kept && !is_capturing(*owner)) {
+    // A graph can be launched on any stream.
+    whole_context_ = whole_context_ || owner == nullptr || is_capturing(*owner, true);
+    if (!whole_context_) {
       kept_.insert(owner->shared_from_this());
-    } else {
-      whole_context_ = true;
+      whole_context_ = kept_.size() > most_kept;
+    }
+    if (whole_context_) {
       kept_.clear();
     }
   }
 
   void add_unknown() { add(CU_STREAM_LEGACY); }
 
-  /// Needs the context to be current.
+  /// Needs the context to be current. Refuses to wait for a stream that has begun to capture.
   [[nodiscard]] CUresult synchronize() const {
     std::unique_lock lock{mutex_};
     const bool whole_context = whole_context_;
     const auto kept = kept_;
     lock.unlock();
     for (const auto& stream : kept) {
-      if (const CUresult result = cuda().stream_synchronize(stream->handle());
-          result != CUDA_SUCCESS) {
+      const CUresult result = is_capturing(*stream, false)
+                                  ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+                                  : cuda().stream_synchronize(stream->handle());
+      if (result != CUDA_SUCCESS) {
         return result;
       }
     }
@@ -46,11 +51,12 @@ class used_streams {
  private:
   static constexpr std::size_t most_kept = 64;
 
-  /// A graph can be launched on any stream.
-  static bool is_capturing(const owned_stream& stream) {
+  /// A failed call, as after a kernel's fault, counts as `otherwise`.
+  static bool is_capturing(const owned_stream& stream, bool otherwise) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    return cuda().stream_is_capturing(stream.handle(), &status) != CUDA_SUCCESS ||
-           status != CU_STREAM_CAPTURE_STATUS_NONE;
+    return cuda().stream_is_capturing(stream.handle(), &status) == CUDA_SUCCESS
+               ? status != CU_STREAM_CAPTURE_STATUS_NONE
+               : otherwise;
   }
 
   mutable std::mutex mutex_;

@@ -66,11 +66,11 @@ inline bool is_the_pools_own(memory_bound bound) noexcept {
 
 /// The tags of the pools that count against the bound, added up by name, largest first.
 inline std::vector<tag_usage> tags_against(const pool_core& core, memory_bound bound) {
-  if (is_the_pools_own(bound)) {
-    return core.watchers.tags().list();
-  }
   tag_book sum;
   for (const auto& pool : core.ledger->accounts()) {
+    if (is_the_pools_own(bound) && pool->limit_owner() != core.self) {
+      continue;
+    }
     for (const tag_usage& tag : pool->tags()) {
       const tag_name& name = process_wide<tag_names>().intern(tag.name);
       sum.open(name);
