@@ -49,13 +49,31 @@ T& required(T* argument, const char* name) {
   return *argument;
 }
 
+/// False if the stream is in a capture that has failed, when the driver will not say whose it is.
+bool try_declare_use(const vramkit::pool& pool, vramkit::stream_ref stream, const void* block) {
+  try {
+    pool.declare_use(stream, block);
+    return true;
+  } catch (const vramkit::error& refusal) {
+    if (refusal.cause() != vramkit::error_cause::capturing) {
+      throw;
+    }
+    return false;
+  }
+}
+
 void free_behind_both(const vramkit::pool& pool, vramkit::stream_ref own,
                       vramkit::stream_ref current, void* block, std::size_t bytes) {
   // In a forked child or at exit the free does nothing, and declaring a use would throw.
-  if (current.get() != own.get() && vramkit::detail::context_of(pool).is_alive()) {
-    pool.declare_use(current, block);
+  if (current.get() == own.get() || !vramkit::detail::context_of(pool).is_alive() ||
+      try_declare_use(pool, current, block)) {
+    pool.deallocate(own, block, bytes);
+    return;
   }
-  pool.deallocate(own, block, bytes);
+  // No event can mark the work from before that capture. A free on its stream is left to a wait
+  // for the whole context, which covers all but a graph that `own` may be feeding.
+  try_declare_use(pool, own, block);
+  pool.deallocate(current, block, bytes);
 }
 
 /// 0 if no live block starts there.

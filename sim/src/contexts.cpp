@@ -143,8 +143,11 @@ CUresult cuCtxGetCurrent(CUcontext* handle) {
 }
 
 CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
-  return driver_call(
-      __func__, [&](machine& sim) { output(context) = handle_of(*find_stream(sim, handle).card); });
+  return driver_call(__func__, [&](machine& sim) {
+    const stream& target = find_stream(sim, handle);
+    require(!target.capturing || !target.capturing->ruined, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    output(context) = handle_of(*target.card);
+  });
 }
 
 CUresult cuCtxSetCurrent(CUcontext handle) {

@@ -229,6 +229,8 @@ CUresult cuMemHostUnregister(void* host) {
   return driver_call(__func__, [&](machine& sim) {
     current_device(sim);
     refuse_unsafe_call(sim);
+    // The real one waits for the device but does not promise to, so this orders nothing.
+    ++sim.blocking_calls;
     require(sim.registered.erase(host) == 1, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
   });
 }

@@ -157,12 +157,13 @@ TEST_P(Graphs, CapturingAgainAndAgainNeitherGrowsThePoolNorNeedsAWait) {
   pool.deallocate(owning, previous, 8_MiB);
 }
 
-TEST_P(Graphs, AUseMayBeDeclaredOnAStreamWhoseCaptureHasFailed) {
-  void* block = filled(a.get(), 4_MiB, 1);
+TEST_P(Graphs, AStreamWhoseCaptureHasFailedCannotBeDeclaredButMayFree) {
+  void* block = filled(b.get(), 4_MiB, 1);
   begin_capture(b.get());
   ASSERT_NE(VRAMKIT_DRIVER(cuStreamSynchronize)(b.get()), CUDA_SUCCESS);
-  pool.declare_use(b.get(), block);
-  pool.deallocate(a.get(), block, 4_MiB);
+  EXPECT_THAT([&] { pool.declare_use(b.get(), block); },
+              testing::ThrowsMessage<vramkit::error>(testing::HasSubstr("graph capture")));
+  pool.deallocate(b.get(), block, 4_MiB);
   EXPECT_FALSE(vramkit_test::end_capture(b.get()));
   EXPECT_TRUE(empties());
 }
