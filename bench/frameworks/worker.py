@@ -20,7 +20,7 @@ def start(allocator: str) -> dict[str, str]:
     os.environ.pop("PYTORCH_CUDA_ALLOC_CONF", None)
     os.environ["PYTORCH_ALLOC_CONF"] = f"expandable_segments:{allocator == 'expandable'}"
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # which deterministic algorithms ask for
-    os.environ["OMP_NUM_THREADS"] = "1"  # or hashing leaves threads spinning in the next one's turn
+    os.environ["OMP_NUM_THREADS"] = "1"  # the workers share cores, and idle threads may spin
     import torch
     import transformers
     import workloads  # noqa: F401 - slow, and here all workers do it at once
