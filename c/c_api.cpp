@@ -51,15 +51,10 @@ T& required(T* argument, const char* name) {
 
 /// False if the stream is in a capture that has failed, when the driver will not say whose it is.
 bool try_declare_use(const vramkit::pool& pool, vramkit::stream_ref stream, const void* block) {
-  try {
+  return vramkit::detail::unless_capturing([&] {
     pool.declare_use(stream, block);
     return true;
-  } catch (const vramkit::error& refusal) {
-    if (refusal.cause() != vramkit::error_cause::capturing) {
-      throw;
-    }
-    return false;
-  }
+  });
 }
 
 void free_behind_both(const vramkit::pool& pool, vramkit::stream_ref own,
@@ -78,8 +73,7 @@ void free_behind_both(const vramkit::pool& pool, vramkit::stream_ref own,
 
 /// 0 if no live block starts there.
 std::size_t size_of_block(const shared_pool& shared, const void* block) {
-  const auto found = shared.core().arenas.locate(reinterpret_cast<CUdeviceptr>(block), 0);
-  return found.block != nullptr ? found.block->requested_bytes : 0;
+  return shared.core().size_of(reinterpret_cast<CUdeviceptr>(block));
 }
 
 /// PyTorch gives every device's default stream the same handle.
@@ -123,8 +117,7 @@ vramkit_status vramkit_set_limit(int device, const char* limit, size_t* limit_by
     const int named = vramkit::detail::resolve_device(optional_device(device));
     in_force = vramkit::set_process_limit(wanted, named).value_or(0);
     if (device < 0) {  // a rank may choose its device only later
-      int count = 0;
-      vramkit::detail::check(vramkit::detail::cuda().device_count(&count), "counting devices");
+      const int count = vramkit::detail::device_count();
       for (int other = 0; other < count; ++other) {
         if (other != named) {
           vramkit::set_process_limit(wanted, other);
@@ -159,8 +152,9 @@ vramkit_status vramkit_cupy_free(const vramkit_cupy_block* block, cudaStream_t c
       return;
     }
     const shared_pool& shared = open_pool(block->device);
-    if (shared.core().context.is_alive() && size_of_block(shared, block->pointer) != block->bytes) {
-      ++shared.core().rejected_frees;
+    if (shared.core().context().is_alive() &&
+        size_of_block(shared, block->pointer) != block->bytes) {
+      shared.core().count_rejected_free();
       throw std::invalid_argument{
           "vramkit: no live block of that size starts at that address. Was it freed already?"};
     }
@@ -190,7 +184,7 @@ void* vramkit_torch_alloc(size_t bytes, int device, cudaStream_t stream) {
     [[maybe_unused]] thread_local const auto asked = vramkit_c::torch_current_stream(device);
     void* block = shared.pool.allocate(stream, bytes);
     shared.most_torch_bytes.raise(shared.torch_bytes += bytes);
-    shared.most_held_bytes.raise(shared.core().budget.held_bytes());
+    shared.most_held_bytes.raise(shared.core().budget().held_bytes());
     return block;
   } catch (const vramkit::out_of_memory& refusal) {
     // Batch-size searches know the error by its first words.
@@ -255,7 +249,7 @@ vramkit_status vramkit_torch_stats(int device, int reset_peaks, vramkit_torch_us
       return;
     }
     const std::size_t allocated = shared->torch_bytes;
-    const std::size_t held = shared->core().budget.held_bytes();
+    const std::size_t held = shared->core().budget().held_bytes();
     if (reset_peaks != 0) {
       shared->most_torch_bytes.restart(allocated);
       shared->most_held_bytes.restart(held);

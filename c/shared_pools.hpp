@@ -1,5 +1,6 @@
 #pragma once
 
+#include <vramkit/detail/pool/pool_lifetime.hpp>
 #include <vramkit/pool.hpp>
 
 #include <array>
@@ -29,10 +30,12 @@ class high_water {
 struct shared_pool {
   /// The frameworks' own allocators never make one stream wait for another, and programs count on
   /// the overlap.
-  explicit shared_pool(int device) : pool{vramkit::detail::find_or_make_default(device, true)} {}
+  explicit shared_pool(int device)
+      : pool{vramkit::detail::pool_access::make(vramkit::detail::open_default_pool(device, true))} {
+  }
 
   [[nodiscard]] vramkit::detail::pool_core& core() const noexcept {
-    return vramkit::detail::pool_access::state(pool)->core();
+    return *vramkit::detail::pool_access::core(pool);
   }
 
   /// A blocking stream with no work, so an event on it follows this device's legacy stream. Unlike
@@ -40,8 +43,7 @@ struct shared_pool {
   [[nodiscard]] CUstream legacy_follower() {
     const std::lock_guard lock{follower_mutex};
     if (follower == nullptr) {
-      const vramkit::detail::context_scope scope{core().context};
-      const vramkit::detail::relaxed_capture_scope relaxed;
+      const vramkit::detail::slow_scope scope{core().context()};
       vramkit::detail::check(vramkit::detail::cuda().stream_create(&follower, CU_STREAM_DEFAULT),
                              "creating a stream");
     }

@@ -5,6 +5,7 @@
 #include "watchdog.hpp"
 
 #include <vramkit/copy.hpp>
+#include <vramkit/detail/buffer/pinned_cache.hpp>
 #include <vramkit/device_buffer.hpp>
 #include <vramkit/growable_buffer.hpp>
 #include <vramkit/pinned_buffer.hpp>

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <vramkit/detail/ledger/heap_reservation.hpp>
-#include <vramkit/detail/ledger/ledgers.hpp>
 #include <vramkit/types/device_heap.hpp>
+#include <vramkit/types/error.hpp>
+#include <vramkit/types/out_of_memory.hpp>
 
 #include <cstddef>
 #include <optional>
-#include <stdexcept>
-#include <string>
 
 VRAMKIT_NAMESPACE_BEGIN
 
@@ -15,7 +13,20 @@ VRAMKIT_NAMESPACE_BEGIN
 /// again for no more than was granted is harmless. It may wait for running kernels.
 ///
 /// Throws `out_of_memory`, or an `error` whose cause is `heap_too_late` or `heap_clamped`.
-inline device_heap reserve_device_heap(std::size_t bytes, std::optional<int> device = {}) {
+device_heap reserve_device_heap(std::size_t bytes, std::optional<int> device = {});
+
+VRAMKIT_NAMESPACE_END
+
+#if VRAMKIT_HAS_DEFINITIONS
+#include <vramkit/detail/ledger/heap_reservation.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
+
+#include <stdexcept>
+#include <string>
+
+VRAMKIT_NAMESPACE_BEGIN
+
+VRAMKIT_DEFINITION device_heap reserve_device_heap(std::size_t bytes, std::optional<int> device) {
   if (bytes == 0) {
     throw std::invalid_argument("vramkit: an in-kernel heap cannot be 0 bytes");
   }
@@ -30,3 +41,4 @@ inline device_heap reserve_device_heap(std::size_t bytes, std::optional<int> dev
 }
 
 VRAMKIT_NAMESPACE_END
+#endif

@@ -2,7 +2,6 @@
 
 #include <vramkit/detail/buffer/device_array.hpp>
 #include <vramkit/detail/buffer/growable_storage.hpp>
-#include <vramkit/detail/buffer/lazy.hpp>
 #include <vramkit/pool.hpp>
 
 #include <cstddef>
@@ -15,9 +14,9 @@ VRAMKIT_NAMESPACE_BEGIN
 ///
 /// It has the members of `device_buffer`, except `clone`.
 template <class T>
-class growable_buffer : public detail::device_array<growable_buffer<T>, T,
-                                                    detail::growable_storage<detail::lazy<T>>> {
-  using base = detail::device_array<growable_buffer, T, detail::growable_storage<detail::lazy<T>>>;
+class growable_buffer
+    : public detail::device_array<growable_buffer<T>, T, detail::growable_storage> {
+  using base = detail::device_array<growable_buffer, T, detail::growable_storage>;
 
  public:
   /// Has no address, stream or pool and cannot grow, like a buffer that was moved from.

@@ -1,13 +1,15 @@
 #pragma once
 
-#include <vramkit/detail/buffer/mirror.hpp>
+#include <vramkit/detail/buffer/bounds.hpp>
+#include <vramkit/detail/buffer/mirror_handle.hpp>
+#include <vramkit/detail/buffer/pinned_storage.hpp>
 #include <vramkit/detail/buffer/range_traits.hpp>
 #include <vramkit/mirrored_view.hpp>
 #include <vramkit/pool.hpp>
 
 #include <cstddef>
 #include <initializer_list>
-#include <memory>
+#include <utility>
 #include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
@@ -28,8 +30,7 @@ class mirrored_buffer {
 
   /// Uninitialised. The device's copy is allocated, downloaded and freed on `stream`.
   mirrored_buffer(std::size_t size, stream_ref stream, const vramkit::pool& pool = default_pool())
-      : mirror_{std::make_shared<detail::mirror<detail::lazy<T>>>(
-            detail::checked_bytes(size, sizeof(T)), stream, pool)} {}
+      : mirror_{detail::checked_bytes(size, sizeof(T)), stream, pool} {}
 
   /// This and `from_host` write the host's copy, and transfer nothing yet.
   [[nodiscard]] static mirrored_buffer filled(std::size_t size, const T& value, stream_ref stream,
@@ -61,7 +62,7 @@ class mirrored_buffer {
   mirrored_buffer& operator=(mirrored_buffer&&) noexcept = default;
   ~mirrored_buffer() = default;
 
-  void swap(mirrored_buffer& other) noexcept { mirror_.swap(other.mirror_); }
+  void swap(mirrored_buffer& other) noexcept { std::swap(mirror_, other.mirror_); }
   friend void swap(mirrored_buffer& a, mirrored_buffer& b) noexcept { a.swap(b); }
 
   /// These wait for a download, and a write also for an upload that is under way.
@@ -85,31 +86,21 @@ class mirrored_buffer {
   }
 
   /// Makes the free of both copies also wait for `stream`. A view's own stream needs no declaring.
-  void declare_use(stream_ref stream) const {
-    if (mirror_) {
-      mirror_->declare_use(stream);
-    }
-  }
+  void declare_use(stream_ref stream) const { mirror_.declare_use(stream); }
 
-  [[nodiscard]] std::size_t uploads() const noexcept { return mirror_ ? mirror_->uploads() : 0; }
-  [[nodiscard]] std::size_t downloads() const noexcept {
-    return mirror_ ? mirror_->downloads() : 0;
-  }
+  [[nodiscard]] std::size_t uploads() const noexcept { return mirror_.uploads(); }
+  [[nodiscard]] std::size_t downloads() const noexcept { return mirror_.downloads(); }
 
   [[nodiscard]] std::size_t size() const noexcept { return size_bytes() / sizeof(T); }
-  [[nodiscard]] std::size_t size_bytes() const noexcept { return mirror_ ? mirror_->bytes() : 0; }
+  [[nodiscard]] std::size_t size_bytes() const noexcept { return mirror_.bytes(); }
   [[nodiscard]] bool empty() const noexcept { return size_bytes() == 0; }
 
   /// The legacy default stream if the buffer has none, or has another thread's default stream.
-  [[nodiscard]] stream_ref stream() const noexcept {
-    return mirror_ ? mirror_->home().stream.get() : CU_STREAM_LEGACY;
-  }
-  [[nodiscard]] vramkit::pool pool() const {
-    return detail::pool_of(mirror_ ? mirror_->home() : detail::buffer_home{});
-  }
+  [[nodiscard]] stream_ref stream() const noexcept { return mirror_.home().stream.get(); }
+  [[nodiscard]] vramkit::pool pool() const { return detail::pool_of(mirror_.home()); }
 
  private:
-  detail::mirror_handle<T> mirror_;
+  detail::mirror_handle mirror_;
 };
 
 VRAMKIT_NAMESPACE_END

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <vramkit/buffer_slice.hpp>
-#include <vramkit/detail/buffer/mirror_lease.hpp>
+#include <vramkit/detail/buffer/mirror_handle.hpp>
 #include <vramkit/device_span.hpp>
 #include <vramkit/host_span.hpp>
 
@@ -44,10 +44,10 @@ class mirrored_host_view {
 
  private:
   friend class mirrored_buffer<value_type>;
-  explicit mirrored_host_view(const detail::mirror_handle<T>& mirror)
+  explicit mirrored_host_view(const detail::mirror_handle& mirror)
       : lease_{mirror, detail::use_of<T>} {}
 
-  detail::mirror_lease<detail::lazy<T>> lease_;
+  detail::mirror_lease lease_;
 };
 
 /// Covers the work that is queued on its stream while it lives. Its end does not wait for that.
@@ -84,12 +84,12 @@ class mirrored_device_view {
  private:
   friend class mirrored_buffer<value_type>;
   friend struct detail::buffer_access;
-  mirrored_device_view(const detail::mirror_handle<T>& mirror, stream_ref stream)
+  mirrored_device_view(const detail::mirror_handle& mirror, stream_ref stream)
       : lease_{mirror, detail::use_of<T>, stream} {}
 
   [[nodiscard]] const detail::buffer_home* home() const noexcept { return &lease_.home(); }
 
-  detail::mirror_lease<detail::lazy<T>> lease_;
+  detail::mirror_lease lease_;
 };
 
 VRAMKIT_NAMESPACE_END

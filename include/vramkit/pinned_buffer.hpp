@@ -1,9 +1,10 @@
 #pragma once
 
-#include <vramkit/detail/buffer/lazy.hpp>
+#include <vramkit/detail/buffer/bounds.hpp>
 #include <vramkit/detail/buffer/pinned_storage.hpp>
 #include <vramkit/detail/buffer/range_traits.hpp>
 #include <vramkit/host_span.hpp>
+#include <vramkit/types/error.hpp>
 #include <vramkit/types/stream_ref.hpp>
 
 #include <cstddef>
@@ -86,15 +87,19 @@ class pinned_buffer {
   void slice(std::size_t, std::size_t) const&& = delete;
 
  private:
-  detail::pinned_storage<detail::lazy<T>> storage_;
+  detail::pinned_storage storage_;
 };
 
 /// Unpins the cached blocks that nothing may touch any more, and says how many bytes. The driver
 /// waits for the device whenever it unpins one.
-inline std::size_t trim_pinned_memory() {
+std::size_t trim_pinned_memory();
+
+#if VRAMKIT_HAS_DEFINITIONS
+VRAMKIT_DEFINITION std::size_t trim_pinned_memory() {
   detail::require_same_process();
-  detail::pinned_account* cache = detail::process_wide<detail::pinned_books>().account;
+  detail::pinned_account* cache = detail::process_wide<detail::pinned_registry>().account;
   return cache != nullptr ? cache->trim() : 0;
 }
+#endif
 
 VRAMKIT_NAMESPACE_END

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <vramkit/detail/ledger/ledgers.hpp>
-#include <vramkit/detail/ledger/room_claim.hpp>
+#include <vramkit/types/error.hpp>
 #include <vramkit/types/memory_limit.hpp>
 
 #include <cstddef>
@@ -13,8 +12,19 @@ VRAMKIT_NAMESPACE_BEGIN
 /// and returns idle pages now if it is higher already. Creates no context and waits for no kernel.
 ///
 /// Returns the limit in force, which `VRAMKIT_LIMIT` may make lower than what was asked.
-inline std::optional<std::size_t> set_process_limit(const memory_limit& limit,
-                                                    std::optional<int> device = {}) {
+std::optional<std::size_t> set_process_limit(const memory_limit& limit,
+                                             std::optional<int> device = {});
+
+VRAMKIT_NAMESPACE_END
+
+#if VRAMKIT_HAS_DEFINITIONS
+#include <vramkit/detail/ledger/make_room.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
+
+VRAMKIT_NAMESPACE_BEGIN
+
+VRAMKIT_DEFINITION std::optional<std::size_t> set_process_limit(const memory_limit& limit,
+                                                                std::optional<int> device) {
   detail::device_ledger& ledger = detail::ledger_of(device);
   ledger.set_process_limit(limit);
   if (const detail::borrowed_context context{ledger.device()}; context.get() != nullptr) {
@@ -25,3 +35,4 @@ inline std::optional<std::size_t> set_process_limit(const memory_limit& limit,
 }
 
 VRAMKIT_NAMESPACE_END
+#endif

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <vramkit/detail/driver/owned_stream.hpp>
-#include <vramkit/detail/ledger/ledgers.hpp>
-#include <vramkit/detail/ledger/room_claim.hpp>
+#include <vramkit/types/error.hpp>
+#include <vramkit/types/out_of_memory.hpp>
 #include <vramkit/types/stream_ref.hpp>
 
-#include <cstddef>
 #include <memory>
 #include <optional>
 
@@ -15,41 +13,57 @@ VRAMKIT_NAMESPACE_BEGIN
 class stream {
  public:
   /// Throws `out_of_memory` if the process's limit leaves no room for it.
-  explicit stream(std::optional<int> device = {}) {
-    detail::device_ledger& ledger = detail::ledger_of(device);
-    const detail::context_scope scope{ledger.context()};
-    const detail::measurement watch{ledger.books()};
-    const detail::room_claim claim{
-        ledger,
-        {"a stream", "Create streams before allocating, or raise the limit", 0, most_cost_bytes}};
-    state_ = std::make_shared<detail::owned_stream>();
-    // Any other change is some other thread's allocation or free.
-    constexpr std::ptrdiff_t more_than_any_stream = 32_MiB;
-    if (const auto cost = watch.change(); cost && *cost > 0 && *cost < more_than_any_stream) {
-      watch.book("vramkit's streams", *cost);
-    }
-  }
+  explicit stream(std::optional<int> device = {});
 
   // Declared so that a move copies, and no handle is ever empty.
   stream(const stream&) = default;
   stream& operator=(const stream&) = default;
   ~stream() = default;
 
-  [[nodiscard]] cudaStream_t get() const noexcept { return state_->handle(); }
+  [[nodiscard]] cudaStream_t get() const noexcept { return handle_; }
   operator cudaStream_t() const noexcept { return get(); }
-  operator stream_ref() const noexcept { return detail::stream_access::make(get(), state_.get()); }
+  operator stream_ref() const noexcept { return detail::stream_access::make(get(), owner_.get()); }
 
-  void synchronize() const {
-    state_->context().require_alive();
-    const detail::relaxed_capture_scope relaxed;
-    detail::check(detail::cuda().stream_synchronize(get()), "waiting for a stream");
-  }
+  void synchronize() const;
 
  private:
-  /// The driver takes memory for several streams at a time.
-  static constexpr std::size_t most_cost_bytes = 8_MiB;
-
-  std::shared_ptr<detail::owned_stream> state_;
+  std::shared_ptr<detail::owned_stream> owner_;
+  cudaStream_t handle_;
 };
 
 VRAMKIT_NAMESPACE_END
+
+#if VRAMKIT_HAS_DEFINITIONS
+#include <vramkit/detail/driver/owned_stream.hpp>
+#include <vramkit/detail/ledger/room_claim.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
+
+#include <cstddef>
+
+VRAMKIT_NAMESPACE_BEGIN
+
+VRAMKIT_DEFINITION stream::stream(std::optional<int> device) {
+  constexpr std::size_t most_cost_bytes = 8_MiB;  // the driver takes memory for several at a time
+  detail::device_ledger& ledger = detail::ledger_of(device);
+  const detail::context_scope scope{ledger.context()};
+  const detail::measurement watch{ledger.lines()};
+  const detail::room_claim claim{
+      ledger,
+      {"a stream", "Create streams before allocating, or raise the limit", 0, most_cost_bytes}};
+  owner_ = std::make_shared<detail::owned_stream>();
+  handle_ = owner_->handle();
+  // Any other change is some other thread's allocation or free.
+  constexpr std::ptrdiff_t more_than_any_stream = 32_MiB;
+  if (const auto cost = watch.change(); cost && *cost > 0 && *cost < more_than_any_stream) {
+    watch.add_to_line("vramkit's streams", *cost);
+  }
+}
+
+VRAMKIT_DEFINITION void stream::synchronize() const {
+  owner_->context().require_alive();
+  const detail::relaxed_capture_scope relaxed;
+  detail::check(detail::cuda().stream_synchronize(get()), "waiting for a stream");
+}
+
+VRAMKIT_NAMESPACE_END
+#endif

@@ -9,21 +9,21 @@
 // Raise the number whenever a type's layout changes, so that two versions of the headers in one
 // process keep apart. CMakeLists.txt reads the symbol's name from here.
 #if defined(__GLIBCXX__) && _GLIBCXX_USE_CXX11_ABI && !defined(_GLIBCXX_DEBUG)
-#define VRAMKIT_ABI_NAMESPACE abi1
-#define VRAMKIT_PROCESS_SYMBOL vramkit_process_abi1
+#define VRAMKIT_ABI_NAMESPACE abi2
+#define VRAMKIT_PROCESS_SYMBOL vramkit_process_abi2
 // Each of these lays out strings or containers in another way.
 #elif !defined(__GLIBCXX__)
-#define VRAMKIT_ABI_NAMESPACE abi1_libcxx
-#define VRAMKIT_PROCESS_SYMBOL vramkit_process_abi1_libcxx
+#define VRAMKIT_ABI_NAMESPACE abi2_libcxx
+#define VRAMKIT_PROCESS_SYMBOL vramkit_process_abi2_libcxx
 #elif _GLIBCXX_USE_CXX11_ABI
-#define VRAMKIT_ABI_NAMESPACE abi1_debug
-#define VRAMKIT_PROCESS_SYMBOL vramkit_process_abi1_debug
+#define VRAMKIT_ABI_NAMESPACE abi2_debug
+#define VRAMKIT_PROCESS_SYMBOL vramkit_process_abi2_debug
 #elif !defined(_GLIBCXX_DEBUG)
-#define VRAMKIT_ABI_NAMESPACE abi1_cxx98
-#define VRAMKIT_PROCESS_SYMBOL vramkit_process_abi1_cxx98
+#define VRAMKIT_ABI_NAMESPACE abi2_cxx98
+#define VRAMKIT_PROCESS_SYMBOL vramkit_process_abi2_cxx98
 #else
-#define VRAMKIT_ABI_NAMESPACE abi1_cxx98_debug
-#define VRAMKIT_PROCESS_SYMBOL vramkit_process_abi1_cxx98_debug
+#define VRAMKIT_ABI_NAMESPACE abi2_cxx98_debug
+#define VRAMKIT_PROCESS_SYMBOL vramkit_process_abi2_cxx98_debug
 #endif
 
 #define VRAMKIT_NAMESPACE_BEGIN \
@@ -32,3 +32,15 @@
 #define VRAMKIT_NAMESPACE_END \
   }                           \
   }
+
+// A function that is no template is declared once, and defined at the end of the same header. With
+// VRAMKIT_COMPILED only src/vramkit.cpp sees those definitions, and what they include.
+#ifndef VRAMKIT_COMPILED
+#define VRAMKIT_HAS_DEFINITIONS 1
+#define VRAMKIT_DEFINITION inline
+#elif defined(VRAMKIT_BUILDING)
+#define VRAMKIT_HAS_DEFINITIONS 1
+#define VRAMKIT_DEFINITION
+#else
+#define VRAMKIT_HAS_DEFINITIONS 0
+#endif

@@ -59,7 +59,9 @@ void plan_failure(call_counter& counter, std::uint64_t nth, int result, std::uin
   if (nth == 0) {
     throw std::invalid_argument{"calls are counted from 1"};
   }
-  steer([&](machine&) { counter = {counter.calls, counter.calls + nth, times, result}; });
+  steer([&](machine&) {
+    counter = {counter.calls, counter.calls + nth, times, result, counter.hook};
+  });
 }
 
 void touch(CUstream stream, const void* address, std::size_t bytes, detail::access_kind kind) {
@@ -136,6 +138,11 @@ std::vector<objection> take_objections() {
 
 void fail_call(std::string_view function, std::uint64_t nth, CUresult result, std::uint64_t times) {
   plan_failure(known_function(function), nth, static_cast<int>(result), times);
+}
+
+void before_call(std::string_view function, std::function<void()> hook) {
+  call_counter& counter = known_function(function);
+  steer([&](machine&) { counter.hook = std::move(hook); });
 }
 
 void fail_any_call(std::uint64_t nth, CUresult result, std::uint64_t times) {

@@ -66,6 +66,7 @@ VRAMKIT_SIM_EXPORT call_counter& counter_of(machine& sim, std::string_view funct
 VRAMKIT_SIM_EXPORT std::size_t free_on(const machine& sim, const device& card);
 std::string_view without_version(std::string_view function);
 void build_devices(machine& sim, const machine_config& config);
+void run_unlocked(machine& sim, const std::function<void()>& hook);
 thread_state& this_thread(machine& sim);
 void refuse_forbidden_call(machine& sim, const char* name);
 void object(machine& sim, objection_kind kind, const std::string& message);
@@ -161,6 +162,9 @@ CUresult driver_call(const char* name, Body body, bool needs_init = true) noexce
     const call_scope scope;
     machine& sim = scope.sim();
     static call_counter& counter = counter_of(sim, name);  // one for each Body
+    if (counter.hook) {
+      run_unlocked(sim, counter.hook);
+    }
     sim.order.advance_time();
     if (const int injected = count_call(sim, counter, sim.any_cuda)) {
       sim.last_failed_call = name;

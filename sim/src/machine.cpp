@@ -61,6 +61,14 @@ call_scope::call_scope() {
   sim_->mutex.lock();
 }
 
+void run_unlocked(machine& sim, const std::function<void()>& hook) {
+  const std::function<void()> kept = hook;  // another thread may replace it meanwhile
+  sim.mutex.unlock();
+  kept();
+  in_call = true;
+  sim.mutex.lock();
+}
+
 call_scope::~call_scope() {
   while (!in_user_object_destructor && !sim_->forked_after_init) {
     const std::optional<user_object> finished = take_finished_user_object(*sim_);

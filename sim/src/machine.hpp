@@ -164,6 +164,7 @@ struct call_counter {
   std::uint64_t first_failure = 0;
   std::uint64_t failures = 0;
   int result = 0;
+  std::function<void()> hook;
 
   int count() {
     ++calls;

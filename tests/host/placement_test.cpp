@@ -1,6 +1,5 @@
 #include <vramkit/detail/placement/block_table.hpp>
 #include <vramkit/detail/placement/validate.hpp>
-#include <vramkit/detail/stable_list.hpp>
 
 #include <support/rounds.hpp>
 
@@ -21,7 +20,6 @@ using vramkit::detail::extent;
 using vramkit::detail::granule_bytes;
 using vramkit::detail::hole_list;
 using vramkit::detail::placement;
-using vramkit::detail::stable_list;
 using vramkit::detail::ticket_number;
 
 constexpr std::uint64_t base = 1_GiB;
@@ -87,7 +85,7 @@ TEST_F(Placement, CountsOnlyTheFreedPartOfAMergedHoleAsTail) {
 TEST_F(Placement, ValidateNoticesABrokenHole) {
   add(base, 2_MiB, first);
   take(first, 1_MiB)->granules += 1;
-  EXPECT_THROW(validate(space), std::logic_error);
+  EXPECT_DEATH(validate(space), "starts where its neighbour ends");
 }
 
 // Keeps, for every granule, who freed it last and under which ticket.
@@ -180,68 +178,6 @@ TEST(BlockTable, FindsEachBlockAsItGrowsAndShrinks) {
     ASSERT_EQ(table.find(blocks[i].address), i % 2 == 0 ? nullptr : &blocks[i]);
     ASSERT_EQ(table.find(blocks[i].address + granule_bytes), nullptr);
   }
-}
-
-std::vector<int> items_of(const stable_list<int>& list) {
-  std::vector<int> items;
-  for (const int item : list) {
-    items.push_back(item);
-  }
-  EXPECT_EQ(list.size(), items.size());
-  return items;
-}
-
-TEST(StableList, GrowsAtItsEndWhicheverItemsWereRemoved) {
-  for (int removed = 0; removed < 8; ++removed) {
-    stable_list<int> list;
-    std::vector<int> expected;
-    for (const int item : {1, 2, 4}) {
-      list.emplace_back(item);
-      if ((item & removed) == 0) {
-        expected.push_back(item);
-      }
-    }
-    list.remove_if([&](int item) { return (item & removed) != 0; });
-    expected.push_back(list.emplace_back(8));
-    EXPECT_EQ(items_of(list), expected);
-  }
-}
-
-TEST(StableList, SplicesWithoutMovingAnItem) {
-  stable_list<int> list;
-  stable_list<int> other;
-  const int& first = other.emplace_back(1);
-  list.splice(other);
-  list.splice(other);
-  other.emplace_back(2);
-  list.splice(other);
-  list.emplace_back(3);
-  EXPECT_EQ(items_of(list), (std::vector{1, 2, 3}));
-  EXPECT_TRUE(items_of(other).empty());
-  EXPECT_EQ(list.find_if([](int item) { return item < 3; }), &first);
-  list.erase(first);
-  EXPECT_EQ(list.find_if([](int item) { return item == 1; }), nullptr);
-}
-
-TEST(StableList, DestroysItsItemsAndSurvivesOneThatThrows) {
-  struct holder {
-    holder(std::shared_ptr<int> shared, bool fail) : held{std::move(shared)} {
-      if (fail) {
-        throw std::runtime_error{"refused"};
-      }
-    }
-    std::shared_ptr<int> held;
-  };
-  const auto shared = std::make_shared<int>();
-  {
-    stable_list<holder> list;
-    list.emplace_back(shared, false);
-    EXPECT_THROW(list.emplace_back(shared, true), std::runtime_error);
-    list.erase(list.emplace_back(shared, false));
-    EXPECT_EQ(list.size(), 1U);
-    EXPECT_EQ(shared.use_count(), 2);
-  }
-  EXPECT_EQ(shared.use_count(), 1);
 }
 
 }  // namespace

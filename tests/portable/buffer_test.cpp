@@ -1,3 +1,4 @@
+#include <vramkit/detail/driver/context.hpp>
 #include <vramkit/device_buffer.hpp>
 #include <vramkit/stream.hpp>
 

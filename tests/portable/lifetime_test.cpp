@@ -1,5 +1,6 @@
 #include <support/child.hpp>
 #include <support/operations.hpp>
+#include <support/pool_inspector.hpp>
 
 #include <gmock/gmock.h>
 
@@ -107,12 +108,12 @@ TEST(Fork, TheChildNeitherCallsTheDriverNorWaitsForAnotherThreadsLocks) {
   std::promise<void> locked;
   std::promise<void> forked;
   std::thread user{[&] {
-    vramkit::detail::pool_core& core = vramkit::detail::pool_access::state(made->pool)->core();
-    core.arenas.for_each([](auto& arena) { arena.lock(); });
-    const auto growth = core.ledger->lock_growth();
+    const auto& arenas = vramkit_test::pool_inspector::arenas(made->pool);
+    const auto growth = vramkit::detail::ledger_of(0).lock_growth();
+    arenas.for_each([](auto& arena) { arena.lock(); });
     locked.set_value();
     forked.get_future().wait();
-    core.arenas.for_each([](auto& arena) { arena.unlock(); });
+    arenas.for_each([](auto& arena) { arena.unlock(); });
   }};
   locked.get_future().wait();
   const int status = vramkit_test::exit_status_of([&] {

@@ -1,6 +1,7 @@
 // The simulated driver aborts on any unordered reuse, so each write below is also a check.
 
 #include <support/graph.hpp>
+#include <vramkit/detail/ordering/graph_lifetime.hpp>
 #include <vramkit/vramkit.hpp>
 #include <vramkit_sim/sim.hpp>
 
@@ -209,7 +210,7 @@ TEST_F(DeclaredUse, GraphsThatAreGoneDoNotPileUpOnALiveBlock) {
   const auto capture = [&] {
     vramkit_test::begin_capture(b.get());
     x.declare_use(b.get());
-    const auto hold = vramkit::detail::graph_hold::of_capture(b.get());
+    const auto hold = vramkit::detail::graph_lifetime::of_capture(b.get());
     EXPECT_TRUE(vramkit_test::end_capture(b.get()));
     return std::weak_ptr{hold};
   };

@@ -1,3 +1,4 @@
+#include <vramkit/detail/report/ledgers.hpp>
 #include <vramkit/device_heap.hpp>
 #include <vramkit/devices.hpp>
 #include <vramkit/pool.hpp>

@@ -1,8 +1,10 @@
 // Peer access, IPC and RDMA, which need several GPUs or a driver that misbehaves.
 
+#include <vramkit/detail/pool/pool_core.hpp>
 #include <vramkit/growable_buffer.hpp>
 #include <vramkit/kernel_allocator.cuh>
 #include <vramkit/pool.hpp>
+#include <vramkit/stream.hpp>
 #include <vramkit/types/literals.hpp>
 #include <vramkit_sim/sim.hpp>
 
@@ -244,13 +246,15 @@ TEST(PeerPages, OtherPoolsStayClosedAndThePeerNeedsNoContext) {
 TEST(PeerPages, APageThatFailedToUnmapStillGetsThePeer) {
   start();
   const vramkit::pool pool = make_pool();
-  const block first = take(pool, 2_MiB);
-  pool.deallocate(nullptr, first.start, first.bytes);
-  sim::fail_call("cuMemUnmap", 1, CUDA_ERROR_UNKNOWN);
-  EXPECT_THROW(pool.synchronize_and_trim(), vramkit::error);
+  vramkit::growable_buffer<char> grown(2_MiB, nullptr, pool);
+  sim::fail_call("cuMemUnmap", 1, CUDA_ERROR_UNKNOWN, sim::forever);
+  grown.resize(0);
+  sim::clear_failures();
   pool.enable_peer_access(1);
-  ASSERT_EQ(take(pool, 2_MiB).start, first.start);
-  EXPECT_TRUE(reaches(1, first));
+  const auto created = sim::calls("cuMemCreate");
+  grown.resize(2_MiB);
+  ASSERT_EQ(sim::calls("cuMemCreate"), created);
+  EXPECT_TRUE(reaches(1, {grown.data(), grown.size()}));
 }
 
 TEST(PeerPages, PagesThatComeAndGoDuringTheGrantAreCovered) {

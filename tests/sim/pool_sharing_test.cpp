@@ -1,5 +1,6 @@
 // Giving memory back, and saying who has it.
 
+#include <support/pool_inspector.hpp>
 #include <vramkit/vramkit.hpp>
 #include <vramkit_sim/sim.hpp>
 
@@ -62,21 +63,19 @@ TEST_F(PoolSharing, IdlePagesGoBackWithNoFurtherCallAndNoWaitDownToTheKeptSize) 
 
 TEST_F(PoolSharing, OnlyWhatWentUnneededForAWholeIdleTimeGoesBack) {
   const auto pool = make_pool();
-  auto& core = vramkit::detail::pool_access::state(pool)->core();
-  const vramkit::detail::pool_scope scope{core};
-  vramkit::detail::idle_release release;
+  auto& core = vramkit_test::pool_inspector::core(pool);
   use_once(pool, 512_MiB);
-  for (std::size_t tick = 0; tick < vramkit::detail::idle_release::ticks_per_idle_time; ++tick) {
-    release.tick(core);
+  for (std::size_t tick = 0; tick < vramkit::detail::arena::ticks_per_idle_time; ++tick) {
+    core.tick_idle_time();
     EXPECT_EQ(pool.stats().held_bytes, 512_MiB);
     use_once(pool, 64_MiB);
   }
-  release.tick(core);
+  core.tick_idle_time();
   EXPECT_LE(pool.stats().held_bytes, 96_MiB);
   const auto created = sim::calls("cuMemCreate");
   for (int tick = 0; tick < 20; ++tick) {
     use_once(pool, 64_MiB);
-    release.tick(core);
+    core.tick_idle_time();
   }
   EXPECT_EQ(sim::calls("cuMemCreate"), created);
 }

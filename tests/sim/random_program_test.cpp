@@ -1,10 +1,10 @@
 // Seeded random programs. The simulated driver aborts on any reuse without order, and stamps in
-// the blocks show if two live ones ever share memory.
+// the blocks show if two live ones ever share memory. The pools check themselves on the way.
 
+#include <support/pool_inspector.hpp>
 #include <support/random_program/buffer_steps.hpp>
 #include <support/random_program/graph_steps.hpp>
 #include <support/rounds.hpp>
-#include <vramkit/detail/placement/validate.hpp>
 #include <vramkit/kernel_allocator.cuh>
 #include <vramkit/vramkit.hpp>
 #include <vramkit_sim/sim.hpp>
@@ -22,6 +22,7 @@ namespace {
 
 using namespace vramkit::literals;
 using vramkit_test::must;
+using vramkit_test::pool_inspector;
 using namespace vramkit_test::random_program;
 namespace sim = vramkit_sim;
 
@@ -38,6 +39,11 @@ class worker : actor {
       // Streams take turns of very different lengths, so that some run hot.
       current_ = below(i % 4096 < 2048 ? 3 : 300) == 0 ? below(tracks.size()) : current_;
       step(tracks.at(current_));
+      if (i % 16 == 0) {
+        for (const vramkit::pool& pool : shared->pools) {
+          pool_inspector::core(pool).validate();
+        }
+      }
     }
     for (track& next : tracks) {
       while (!next.blocks.empty() || receive(next)) {
@@ -221,10 +227,7 @@ void expect_empty_and_sound(const vramkit::pool& pool) {
     EXPECT_EQ(tag.in_use_bytes, 0U);
   }
   EXPECT_LE(stats.peak_held_bytes, stats.limit_bytes.value_or(SIZE_MAX));
-  vramkit::detail::pool_access::state(pool)->core().arenas.for_each([](auto& arena) {
-    const vramkit::detail::arena_lock locked{arena};
-    validate(arena.space().extents());
-  });
+  pool_inspector::core(pool).validate();
 }
 
 std::size_t setting(const char* variable, std::size_t otherwise) {

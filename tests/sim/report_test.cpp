@@ -1,3 +1,5 @@
+#include <vramkit/detail/ledger/heap_reservation.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
 #include <vramkit/device_heap.hpp>
 #include <vramkit/report.hpp>
 #include <vramkit_sim/sim.hpp>

@@ -1,3 +1,4 @@
+#include <vramkit/detail/ledger/heap_reservation.hpp>
 #include <vramkit/device_heap.hpp>
 #include <vramkit/measure.hpp>
 #include <vramkit/pool.hpp>
@@ -267,7 +268,7 @@ TEST(Measure, NestsAndPassesOnResultsAndExceptions) {
 }
 
 TEST(Measure, ScopesThatOverlapBookNoByteTwice) {
-  auto first = std::make_unique<detail::measured_scope>(detail::ledger_of(0), "first");
+  auto first = std::make_unique<detail::measured_scope>(0, "first");
   sim::change_process_bytes(10_MiB);
   vramkit::measure("second", [&] {
     sim::change_process_bytes(2_MiB);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vramkit/detail/kernel/records_copy.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
 #include <vramkit/kernel_allocator.cuh>
 #include <vramkit/stream.hpp>
 
@@ -23,7 +25,7 @@ class kernel_actor {
         home_{reinterpret_cast<CUdeviceptr>(heap_.records)},
         lines_(bytes_for(most_bytes / vramkit::detail::kernel::chunk_bytes) / sizeof(line)) {
     std::memset(lines_.data(), 0xA5, lines_.size() * sizeof(line));  // a new page holds anything
-    heap_.records = reinterpret_cast<vramkit::detail::kernel::books*>(lines_.data());
+    heap_.records = reinterpret_cast<vramkit::detail::kernel::heap_records*>(lines_.data());
     copy(host_address(), home_, bytes_for(0));
     copy(host_address(), home_, bytes_for(heap_.records->growth.end_chunk));
   }
@@ -58,7 +60,7 @@ class kernel_actor {
   using line = vramkit::detail::kernel::raw_line;
 
   static std::size_t bytes_for(std::size_t end_chunk) {
-    return vramkit::detail::kernel::books_bytes(static_cast<unsigned>(end_chunk));
+    return vramkit::detail::kernel::records_bytes(static_cast<unsigned>(end_chunk));
   }
   CUdeviceptr host_address() { return reinterpret_cast<CUdeviceptr>(lines_.data()); }
 

@@ -2,7 +2,7 @@
 
 #include <support/driver.hpp>
 #include <vramkit/detail/driver/event.hpp>
-#include <vramkit/detail/ledger/ledgers.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
 
 #include <memory>
 

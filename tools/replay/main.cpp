@@ -5,6 +5,7 @@
 #include "trace/trace.hpp"
 
 #include <vramkit/detail/parse_size.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
 #include <vramkit/detail/settings.hpp>
 #include <vramkit/pool.hpp>
 

@@ -1,4 +1,5 @@
 // Prints every CUDA device and the processes on it, in nvidia-smi's figures.
+#include <vramkit/detail/driver/nvml_device.hpp>
 #include <vramkit/devices.hpp>
 
 #include <cstddef>

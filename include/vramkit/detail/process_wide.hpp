@@ -1,10 +1,10 @@
 #pragma once
 
-#include <vramkit/detail/stable_list.hpp>
 #include <vramkit/version.hpp>
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <string>
 
@@ -17,22 +17,12 @@ extern "C" {
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
+/// Owns the process-wide objects, by key, under its own lock.
 struct process_registry {
-  struct entry {
-    std::string key;
-    void* object = nullptr;
-  };
-
-  /// Null until the object is made. Hold the mutex.
-  void*& slot_for(const char* key) {
-    entry* known = entries.find_if([&](const entry& each) { return each.key == key; });
-    return (known != nullptr ? *known : entries.emplace_back(key)).object;
-  }
-
   /// In a child of a process that had started CUDA, where any lock may be held for good.
   bool forked = false;
   std::recursive_mutex mutex;
-  stable_list<entry> entries;
+  std::map<std::string, void*> objects;
 };
 
 inline process_registry& the_process_registry() {
@@ -54,7 +44,7 @@ T& process_wide() {
   static T* const object = [] {
     process_registry& registry = the_process_registry();
     const std::lock_guard lock{registry.mutex};
-    void*& slot = registry.slot_for(T::process_key);
+    void*& slot = registry.objects[T::process_key];
     if (slot == nullptr) {
       slot = new T();
     }

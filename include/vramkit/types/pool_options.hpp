@@ -1,12 +1,12 @@
 #pragma once
 
-#include <vramkit/detail/std_function.hpp>
 #include <vramkit/types/memory_limit.hpp>
 #include <vramkit/types/out_of_memory.hpp>
 
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 

@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
@@ -126,6 +127,10 @@ std::uint64_t injected_failures();
 std::string last_failed_call();
 /// From now until a reset, calls in the device's context return `result`.
 void fault_kernel(int device = 0, CUresult result = CUDA_ERROR_ILLEGAL_ADDRESS);
+
+/// Runs `hook` ahead of each call of that CUDA function, on the calling thread and with the
+/// simulation unlocked. An empty one ends that.
+void before_call(std::string_view function, std::function<void()> hook);
 
 /// Whether this thread is in a simulated call or in one of these functions. It allocates nothing,
 /// so a replaced `operator new` can ask, and spare the simulation its failures.

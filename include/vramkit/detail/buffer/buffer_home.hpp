@@ -1,18 +1,16 @@
 #pragma once
 
 #include <vramkit/detail/buffer/optional_pool.hpp>
-#include <vramkit/detail/buffer/stream_order.hpp>
-#include <vramkit/detail/buffer/transfer_watcher.hpp>
 #include <vramkit/detail/ordering/bound_stream.hpp>
-#include <vramkit/detail/pool/lanes.hpp>
 
-#include <optional>
+#include <cstddef>
 #include <stdexcept>
 #include <type_traits>
-#include <utility>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
+
+class transfer_watcher;
 
 /// Where a buffer lives: the pool that it came from, and the stream that orders its use and free.
 struct buffer_home {
@@ -29,33 +27,6 @@ inline pool pool_of(const buffer_home& home) {
         "vramkit: this buffer has no pool, being default-constructed or moved from"};
   }
   return *home.pool;
-}
-
-/// Throws if a reset has ended the buffer, and perhaps its stream.
-inline located_stream locate_stream(const buffer_home& home) {
-  return {context_of(*home.pool).alive(), home.stream.get().get()};
-}
-
-/// For memory that no `allocate` on the stream vouches for.
-inline void require_stream_of(CUcontext context, stream_ref stream) {
-  if (locate_stream(live_handle(stream), context).context != context) {
-    throw foreign_stream{};
-  }
-}
-
-/// Moves `home` to `stream`, which first waits on the GPU for the old stream's work.
-inline void rebind(buffer_home& home, stream_ref stream, bool has_memory) {
-  bound_stream bound{stream};
-  if (has_memory) {
-    const located_stream earlier = locate_stream(home);
-    const located_stream later{earlier.context, live_handle(stream)};
-    if (!is_same_stream(earlier, later)) {
-      const relaxed_capture_scope relaxed;
-      require_same_capture(earlier, later, "changing a buffer's stream");
-      order_after(later, earlier);
-    }
-  }
-  home.stream = std::move(bound);
 }
 
 /// A type joins the stream ordering of copies and fills by befriending this and having `home()`.

@@ -1,5 +1,20 @@
 #pragma once
 
+#include <vramkit/detail/buffer/untyped_range.hpp>
+#include <vramkit/types/pitched_region.hpp>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+void copy_region(const untyped_range& source, const untyped_range& destination,
+                 const pitched_region& region, const transfer_mode& mode);
+void copy_all(const untyped_range& source, const untyped_range& destination,
+              const transfer_mode& mode);
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END
+
+#if VRAMKIT_HAS_DEFINITIONS
 #include <vramkit/detail/buffer/bounds.hpp>
 #include <vramkit/detail/buffer/transfer.hpp>
 #include <vramkit/types/pitched_region.hpp>
@@ -11,12 +26,6 @@
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
-
-template <class Range>
-untyped_range untyped(const Range& range) {
-  return {address_of(std::data(range)), static_cast<std::size_t>(std::size(range)),
-          sizeof(*std::data(range)), home_of(range)};
-}
 
 /// Rows in ascending order that do not overlap each other; sizes in bytes.
 struct byte_rows {
@@ -98,8 +107,8 @@ inline byte_rows checked_rows(const char* side, const untyped_range& range,
           step * range.element_bytes};
 }
 
-inline void copy_region(const untyped_range& source, const untyped_range& destination,
-                        const pitched_region& region, const transfer_mode& mode) {
+VRAMKIT_DEFINITION void copy_region(const untyped_range& source, const untyped_range& destination,
+                                    const pitched_region& region, const transfer_mode& mode) {
   if (region.width == 0 || region.height == 0) {
     return;
   }
@@ -116,8 +125,8 @@ inline void copy_region(const untyped_range& source, const untyped_range& destin
       [&](CUstream stream) { enqueue_rows(from, to, stream); });
 }
 
-inline void copy_all(const untyped_range& source, const untyped_range& destination,
-                     const transfer_mode& mode) {
+VRAMKIT_DEFINITION void copy_all(const untyped_range& source, const untyped_range& destination,
+                                 const transfer_mode& mode) {
   if (source.count != destination.count) {
     throw std::invalid_argument{"vramkit: a copy's sizes differ: the source has " +
                                 std::to_string(source.count) + " elements and the destination " +
@@ -129,3 +138,4 @@ inline void copy_all(const untyped_range& source, const untyped_range& destinati
 
 }  // namespace detail
 VRAMKIT_NAMESPACE_END
+#endif

@@ -1,32 +1,19 @@
 #pragma once
 
 #include <vramkit/detail/buffer/buffer_home.hpp>
-#include <vramkit/detail/buffer/copy_bytes.hpp>
-#include <vramkit/pool.hpp>
 
 #include <cstddef>
-#include <stdexcept>
 #include <utility>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// A pool's block and its home: all of `device_buffer` that does not depend on the element type.
+/// Owns a pool's block: all of `device_buffer` that does not depend on the element type. Like the
+/// buffer, it has no lock.
 class device_storage {
  public:
   device_storage() noexcept = default;
-  device_storage(std::size_t bytes, std::size_t alignment, buffer_home home)
-      : home_{std::move(home)}, bytes_{bytes} {
-    if (bytes != 0) {
-      if (!home_.pool) {
-        home_.pool = default_pool();
-      }
-      context_of(*home_.pool).require_alive();  // a reset would have ended the stream too
-      live_handle(home_.stream.get());
-      data_ = home_.pool->allocate(home_.stream.get(), bytes, alignment);
-    }
-  }
-
+  device_storage(std::size_t bytes, std::size_t alignment, buffer_home home);
   device_storage(const device_storage&) = delete;
   device_storage& operator=(const device_storage&) = delete;
   device_storage(device_storage&& other) noexcept
@@ -38,7 +25,6 @@ class device_storage {
     swap(taken);
     return *this;
   }
-
   ~device_storage() {
     if (data_ != nullptr && home_.pool) {
       deallocate_later(*home_.pool, home_.stream.get(), data_, bytes_);
@@ -57,31 +43,9 @@ class device_storage {
 
   /// A new block of `bytes` at `home` that starts with as much of this one as fits.
   [[nodiscard]] device_storage duplicate(std::size_t bytes, std::size_t alignment,
-                                         buffer_home home) const {
-    device_storage result{bytes, alignment, std::move(home)};
-    const std::size_t kept = bytes < bytes_ ? bytes : bytes_;
-    copy_all(first_bytes(kept), result.first_bytes(kept), {completion::queued, std::nullopt});
-    return result;
-  }
-
-  void resize(std::size_t bytes, std::size_t alignment) {
-    if (bytes == bytes_) {
-      return;
-    }
-    if (!home_.stream.is_bound()) {
-      throw std::logic_error{
-          "vramkit: this buffer has no stream to resize on, being default-constructed or moved "
-          "from. Call set_stream first"};
-    }
-    *this = duplicate(bytes, alignment, home_);
-  }
-
-  void set_stream(stream_ref stream) {
-    if (bytes_ != 0) {  // an empty one makes no call, and its next allocation checks
-      require_stream_of(context_of(*home_.pool).alive(), stream);
-    }
-    rebind(home_, stream, bytes_ != 0);
-  }
+                                         buffer_home home) const;
+  void resize(std::size_t bytes, std::size_t alignment);
+  void set_stream(stream_ref stream);
 
   void declare_use(stream_ref stream) const {
     if (data_ != nullptr) {
@@ -93,10 +57,6 @@ class device_storage {
   void abandon() noexcept { data_ = nullptr; }
 
  private:
-  [[nodiscard]] untyped_range first_bytes(std::size_t count) const noexcept {
-    return {address_of(data_), count, 1, &home_};
-  }
-
   buffer_home home_;
   void* data_ = nullptr;
   std::size_t bytes_ = 0;
@@ -104,3 +64,61 @@ class device_storage {
 
 }  // namespace detail
 VRAMKIT_NAMESPACE_END
+
+#if VRAMKIT_HAS_DEFINITIONS
+#include <vramkit/detail/buffer/copy_bytes.hpp>
+#include <vramkit/detail/buffer/transfer.hpp>
+
+#include <algorithm>
+#include <optional>
+#include <stdexcept>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+VRAMKIT_DEFINITION device_storage::device_storage(std::size_t bytes, std::size_t alignment,
+                                                  buffer_home home)
+    : home_{std::move(home)}, bytes_{bytes} {
+  if (bytes != 0) {
+    if (!home_.pool) {
+      home_.pool = default_pool();
+    }
+    context_of(*home_.pool).require_alive();  // a reset would have ended the stream too
+    live_handle(home_.stream.get());
+    data_ = home_.pool->allocate(home_.stream.get(), bytes, alignment);
+  }
+}
+
+VRAMKIT_DEFINITION device_storage device_storage::duplicate(std::size_t bytes,
+                                                            std::size_t alignment,
+                                                            buffer_home home) const {
+  device_storage result{bytes, alignment, std::move(home)};
+  const std::size_t kept = std::min(bytes, bytes_);
+  copy_all({address_of(data_), kept, 1, &home_}, {address_of(result.data_), kept, 1, &result.home_},
+           {completion::queued, std::nullopt});
+  return result;
+}
+
+VRAMKIT_DEFINITION void device_storage::resize(std::size_t bytes, std::size_t alignment) {
+  if (bytes == bytes_) {
+    return;
+  }
+  if (!home_.stream.is_bound()) {
+    throw std::logic_error{
+        "vramkit: this buffer has no stream to resize on, being default-constructed or moved "
+        "from. Call set_stream first"};
+  }
+  *this = duplicate(bytes, alignment, home_);
+}
+
+VRAMKIT_DEFINITION void device_storage::set_stream(stream_ref stream) {
+  if (bytes_ != 0) {  // an empty one makes no call, and its next allocation checks
+    require_stream_of(context_of(*home_.pool).alive(), stream);
+    follow_home(home_, stream);
+  }
+  home_.stream = bound_stream{stream};
+}
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END
+#endif

@@ -1,5 +1,16 @@
 #pragma once
 
+#include <vramkit/detail/buffer/untyped_range.hpp>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+void fill_all(const untyped_range& destination, const void* value, const transfer_mode& mode);
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END
+
+#if VRAMKIT_HAS_DEFINITIONS
 #include <vramkit/detail/buffer/copy_bytes.hpp>
 
 #include <cstddef>
@@ -61,8 +72,8 @@ inline void enqueue_fill(CUdeviceptr to, std::size_t bytes, const std::byte* pat
   }
 }
 
-inline void fill_all(const untyped_range& destination, const void* value,
-                     const transfer_mode& mode) {
+VRAMKIT_DEFINITION void fill_all(const untyped_range& destination, const void* value,
+                                 const transfer_mode& mode) {
   const std::size_t bytes = checked_bytes(destination.count, destination.element_bytes);
   if (bytes == 0) {
     return;
@@ -78,3 +89,4 @@ inline void fill_all(const untyped_range& destination, const void* value,
 
 }  // namespace detail
 VRAMKIT_NAMESPACE_END
+#endif

@@ -1,89 +1,105 @@
 #pragma once
 
-#include <vramkit/detail/insist.hpp>
-#include <vramkit/detail/pages/address_range.hpp>
-#include <vramkit/detail/pages/page.hpp>
+#include <vramkit/detail/buffer/transfer_watcher.hpp>
+#include <vramkit/detail/ordering/use_set.hpp>
+#include <vramkit/detail/pages/mapped_range.hpp>
 #include <vramkit/detail/pages/page_size.hpp>
 
 #include <algorithm>
 #include <cstddef>
-#include <list>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// A range of addresses with pages under its first part. Growing needs the context to be current.
-template <class = void>
-class growable_pages {
+/// Owns a growable buffer's addresses, the pages under their first part, and the uses of those.
+/// Unlike a block it gives memory back many times, so its declared streams are waited for each
+/// time, and closed only at its end. Its buffer guards it, and once that has gone, its account's
+/// lock.
+class growable_pages final : public transfer_watcher {
  public:
   /// Reserves `most_bytes`, or as few as `least_bytes` where addresses are short.
-  growable_pages(page_budget& budget, std::size_t unit, std::size_t least_bytes,
-                 std::size_t most_bytes)
-      : budget_{&budget},
-        unit_{unit},
-        range_{most_bytes, std::max(round_up(least_bytes, unit), unit), unit} {}
-
-  [[nodiscard]] CUdeviceptr address() const noexcept { return range_.address(); }
-
-  [[nodiscard]] std::size_t bytes() const noexcept {
-    return pages_.empty() ? 0 : pages_.back().end() - address();
+  growable_pages(const context_ref& context, page_budget& budget, std::size_t unit,
+                 std::size_t least_bytes, std::size_t most_bytes)
+      : uses_{context}, unit_{unit}, range_{budget} {
+    range_.reserve(most_bytes, std::max(round_up(least_bytes, unit), unit), unit);
   }
+
+  [[nodiscard]] use_set& uses() noexcept { return uses_; }
+  [[nodiscard]] CUdeviceptr address() const noexcept { return range_.addresses().address(); }
+  [[nodiscard]] std::size_t bytes() const noexcept { return range_.bytes(); }
 
   /// What is left after `shrink_to(wanted)`.
   [[nodiscard]] std::size_t bytes_under(std::size_t wanted) const noexcept {
-    std::size_t kept = bytes();
-    for (auto last = pages_.rbegin(); last != pages_.rend() && kept - last->bytes() >= wanted;
-         ++last) {
-      kept -= last->bytes();
-    }
-    return kept;
+    const auto beyond = range_.pages().lower_bound(address() + wanted);
+    return beyond != range_.pages().end() ? beyond->first - address() : bytes();
   }
 
-  /// Takes not a page more than `wanted` needs, or else throws and changes nothing.
+  /// Takes not a page more than `wanted` needs, or else throws and changes nothing. Needs the
+  /// context to be current.
   void grow_to(std::size_t wanted) {
+    page_budget& budget = range_.budget();
     const std::size_t start = bytes();
-    const std::size_t end = round_up(wanted, unit_);
-    const auto lock = budget_->ledger().lock_growth();
-    const room left = budget_->room_to_grow();
-    if (const std::size_t missing = subtract_or_zero(end - start, left.bytes)) {
-      throw lack_of_room{left.bound, missing};
-    }
-    if (end > range_.bytes()) {
-      throw lack_of_room{memory_bound::address_space, end - range_.bytes()};
-    }
-    pages_.splice(pages_.end(), take_with_rdma_if_possible(*budget_, [&](bool rdma) {
-                    std::list<own_page> fresh;
-                    for (std::size_t at = start; at < end; at += fresh.back().bytes()) {
-                      const std::size_t size =
-                          std::min(next_page_bytes(at, end - at, left.bytes, unit_), end - at);
-                      fresh.emplace_back(page_kind::mapped, address() + at, size, 0, *budget_, rdma)
-                          .map_home();
-                    }
-                    grant_access(*budget_, address() + start, end - start);
-                    return fresh;
-                  }));
-    budget_->note_peak();
+    const std::size_t added = round_up(wanted, unit_) - start;
+    const auto lock = budget.ledger().lock_growth();
+    const room left = budget.room_to_grow();
+    require_room(left, added);
+    require_room({range_.addresses().bytes() - start, memory_bound::address_space}, added);
+    range_.adopt(range_.take_mapped(
+        address() + start, cut_into_pages(added, [&](std::size_t filled) {
+          return std::min(next_page_bytes(start + filled, added - filled, left.bytes, unit_),
+                          added - filled);
+        })));
+    budget.note_peak();
   }
 
-  /// Gives back the pages that lie wholly beyond `wanted`. Nothing may touch them any more.
-  void shrink_to(std::size_t wanted) noexcept {
-    // A page that stays mapped must stay listed, or nothing could grow at its address again.
-    while (!pages_.empty() && pages_.back().address() - address() >= wanted &&
-           insist([&] { pages_.back().unmap_home(); })) {
-      pages_.pop_back();
+  void shrink_to(std::size_t wanted) noexcept { range_.shrink_to(wanted); }
+
+  /// Waits for every stream, and says whether nothing can touch the pages now. Needs a
+  /// `slow_scope`.
+  bool finish(stream_ref own) {
+    const bool declared = uses_.wait_for_open_streams();
+    return uses_.wait_for_stream(own.get()) && declared && !uses_.outlasts_any_wait();
+  }
+
+  /// Says whether the pages may go at once. If not, they may once the uses are done.
+  bool close(stream_ref own) noexcept {
+    bool finished = !uses_.context().is_alive();
+    insist([&] {
+      finished = finished || ran_or_faulted([&] {
+                   const slow_scope scope{uses_.context()};
+                   return finish(own);
+                 });
+    });
+    if (!finished) {
+      uses_.close(own);
+    }
+    return finished;
+  }
+
+  /// After `close`, for a stream that was capturing then and may be gone by now. Says whether it
+  /// waited.
+  bool wait_for_context() {
+    if (uses_.outlasts_any_wait() || uses_.is_done()) {
+      return false;
+    }
+    const context_scope scope{uses_.context()};
+    check(cuda().context_synchronize(), "waiting for the work behind a growable buffer");
+    uses_.note_context_wait();
+    return true;
+  }
+
+  /// Any but a captured copy or fill has been ordered with the buffer's own stream.
+  void note_transfer(CUdeviceptr /*address*/, located_stream stream,
+                     use_kind kind) noexcept override {
+    if (!insist([&] { uses_.declare_graph(stream.handle); })) {
+      uses_.lose(kind);
     }
   }
 
  private:
-  /// Of this template, so that the list is compiled with it.
-  struct own_page : page {
-    using page::page;
-  };
-
-  page_budget* budget_;
+  use_set uses_;
   std::size_t unit_;
-  address_range range_;
-  std::list<own_page> pages_;
+  mapped_range range_;
 };
 
 }  // namespace detail

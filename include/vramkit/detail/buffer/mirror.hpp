@@ -1,8 +1,10 @@
 #pragma once
 
+#include <vramkit/detail/buffer/copy_bytes.hpp>
 #include <vramkit/detail/buffer/device_storage.hpp>
+#include <vramkit/detail/buffer/pinned_block.hpp>
 #include <vramkit/detail/buffer/pinned_storage.hpp>
-#include <vramkit/detail/buffer/use_marks.hpp>
+#include <vramkit/detail/buffer/transfer.hpp>
 
 #include <atomic>
 #include <cstddef>
@@ -17,7 +19,6 @@ namespace detail {
 
 /// What a mirrored buffer and its views share: the two copies, which of them is stale, and who is
 /// using them. The lock is held while a transfer is queued, and never across a wait.
-template <class Lazy>
 class mirror {
  public:
   mirror(std::size_t bytes, stream_ref stream, const pool& source)
@@ -26,9 +27,9 @@ class mirror {
         device_{bytes, granule_bytes, {source, bound_stream{stream}}} {
     pin_this_module();
     if (bytes != 0) {
-      host_.keep_out_of_graphs();
+      host_.block().is_mirrored = true;
       // The block's last owner may still have work on that stream.
-      device_uses_.add(locate_stream(home()), use_kind::write);
+      device_uses_.mark(locate_stream(home()), use_kind::write);
     }
   }
   mirror(const mirror&) = delete;
@@ -41,10 +42,11 @@ class mirror {
     const bool ordered = insist([&] {
       const located_stream stream = locate_stream(home());
       const context_scope scope{context_};
+      require_intact(device_uses_, use_kind::write);
       if (accepts_events(stream.handle)) {
-        device_uses_.order_before(stream, use_kind::write);
+        device_uses_.order_before(stream.handle);
       } else {
-        device_uses_.wait(use_kind::write);
+        device_uses_.wait_for_marks();
       }
     });
     if (!ordered) {
@@ -53,8 +55,6 @@ class mirror {
   }
 
   [[nodiscard]] std::size_t bytes() const noexcept { return host_.bytes(); }
-  [[nodiscard]] void* host_data() const noexcept { return host_.data(); }
-  [[nodiscard]] void* device_data() const noexcept { return device_.data(); }
   [[nodiscard]] const buffer_home& home() const noexcept { return device_.home(); }
   [[nodiscard]] std::size_t uploads() const noexcept { return uploads_; }
   [[nodiscard]] std::size_t downloads() const noexcept { return downloads_; }
@@ -64,47 +64,52 @@ class mirror {
     host_.declare_use(stream, context_);
   }
 
-  void open_on_host(use_kind kind) {
+  /// Both return the data.
+  void* open_on_host(use_kind kind) {
     context_.require_alive();
     {
       const std::lock_guard lock{mutex_};
       refuse_conflict(kind);
-      device_uses_.require_intact(kind);
+      require_intact(device_uses_, kind);
       if (stale_ == side::host) {
         const located_stream stream = outside_capture(locate_stream(home()), bytes());
-        transfer(device_uses_, device_data(), host_.copies(), host_data(), stream);
+        transfer(device_uses_, device_.data(), host_.block().copies, host_.data(), stream);
         ++downloads_;
       }
       enter(kind, side::device);
     }
     try {
-      host_.copies().wait(kind);
+      require_intact(host_.block().copies, kind);
+      host_.block().copies.wait_for_marks(kind);
+      return host_.data();
     } catch (...) {
       leave();
       throw;
     }
   }
 
-  void open_on_device(use_kind kind, stream_ref on) {
+  void* open_on_device(use_kind kind, stream_ref on) {
     context_.require_alive();
     require_stream_of(context_, on);
     const located_stream stream = outside_capture({context_, on.get()}, bytes());
     const std::lock_guard lock{mutex_};
     refuse_conflict(kind);
     if (stale_ == side::device) {
-      transfer(host_.copies(), host_data(), device_uses_, device_data(), stream);
+      transfer(host_.block().copies, host_.data(), device_uses_, device_.data(), stream);
       ++uploads_;
     } else {
-      device_uses_.order_before(stream, kind);
+      const context_scope scope{context_};
+      order_before(stream, device_uses_, kind);
     }
     enter(kind, side::host);
+    return device_.data();
   }
 
   /// `on` is unbound for a view on the host.
   void close(use_kind kind, const bound_stream& on) noexcept {
     if (context_.is_alive()) {
       if (on.is_bound()) {
-        device_uses_.add({context_, on.get().get()}, kind);
+        device_uses_.mark({context_, on.get().get()}, kind);
       }
       leave();
     }
@@ -123,15 +128,39 @@ class mirror {
     return stream;
   }
 
-  void transfer(use_marks<Lazy>& source_uses, const void* source, use_marks<Lazy>& target_uses,
-                void* target, located_stream stream) const {
+  /// Throws if a use of that kind conflicts with a lost one.
+  static void require_intact(const use_set& uses, use_kind kind) {
+    if (!uses.is_lost(kind)) {
+      return;
+    }
+    // A kernel's fault is the likely reason, and then the one to name.
+    std::size_t limit = 0;
+    if (const CUresult result = cuda().context_get_limit(&limit, CU_LIMIT_STACK_SIZE);
+        is_kernel_fault(result)) {
+      throw_driver_error(result, "using a buffer");
+    }
+    throw error{error_cause::driver_call,
+                std::string{uses.is_lost(use_kind::read)
+                                ? "this buffer's contents can no longer be vouched for"
+                                : "this buffer can be read, but no longer written"} +
+                    ": a view of it ended while its stream was capturing a graph, or while the "
+                    "driver was failing"};
+  }
+
+  static void order_before(located_stream stream, const use_set& uses, use_kind kind) {
+    require_intact(uses, kind);
+    uses.order_before(stream.handle, kind);
+  }
+
+  void transfer(use_set& source_uses, const void* source, use_set& target_uses, void* target,
+                located_stream stream) const {
     const context_scope scope{context_};
     const relaxed_capture_scope relaxed;
-    source_uses.order_before(stream, use_kind::read);
-    target_uses.order_before(stream, use_kind::write);
+    order_before(stream, source_uses, use_kind::read);
+    order_before(stream, target_uses, use_kind::write);
     enqueue_copy(address_of(source), address_of(target), bytes(), stream.handle);
-    source_uses.add(stream, use_kind::read);
-    target_uses.add(stream, use_kind::write);
+    source_uses.mark(stream, use_kind::read);
+    target_uses.mark(stream, use_kind::write);
   }
 
   void refuse_conflict(use_kind kind) const {
@@ -157,9 +186,9 @@ class mirror {
   }
 
   context_ref context_;
-  pinned_storage<Lazy> host_;
+  pinned_storage host_;
   device_storage device_;
-  use_marks<Lazy> device_uses_;
+  use_set device_uses_{context_};
   std::mutex mutex_;
   side stale_ = side::neither;
   std::size_t open_views_ = 0;

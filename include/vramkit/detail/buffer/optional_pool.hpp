@@ -23,7 +23,7 @@ class optional_pool {
   }
   ~optional_pool() = default;
 
-  explicit operator bool() const noexcept { return pool_access::state(handle_) != nullptr; }
+  explicit operator bool() const noexcept { return pool_access::core(handle_) != nullptr; }
   const pool& operator*() const noexcept { return handle_; }
   const pool* operator->() const noexcept { return &handle_; }
 

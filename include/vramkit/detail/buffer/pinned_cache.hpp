@@ -1,6 +1,8 @@
 #pragma once
 
 #include <vramkit/detail/buffer/pinned_block.hpp>
+#include <vramkit/detail/buffer/transfer_watcher.hpp>
+#include <vramkit/detail/buffer/untyped_range.hpp>
 #include <vramkit/detail/ledger/pinned_account.hpp>
 #include <vramkit/detail/module_pin.hpp>
 #include <vramkit/detail/pages/page_size.hpp>
@@ -37,19 +39,18 @@ class lack_of_pinned_memory : public std::bad_alloc {
   std::runtime_error message_;  // a string whose copying cannot throw
 };
 
-/// The process's pinned blocks. Unpinning waits for the device, so a free never does it: only a
-/// request that has to pin anyway, and `trim`. The lock is held across no wait.
-template <class Lazy>
+/// Owns the process's pinned blocks. Unpinning waits for the device, so a free never does it: only
+/// a request that has to pin anyway, and `trim`. The lock is held across no wait.
 class pinned_cache final : public pinned_account, public transfer_watcher {
  public:
   static constexpr const char* process_key = "pinned_cache";
-  using block_handle = std::shared_ptr<pinned_block<Lazy>>;
+  using block_handle = std::shared_ptr<pinned_block>;
 
   pinned_cache() {
     pin_this_module();
-    auto& books = process_wide<pinned_books>();
+    auto& known = process_wide<pinned_registry>();
     process_wide<pinned_watcher>().cache = this;
-    books.account = this;
+    known.account = this;
   }
 
   block_handle take(std::size_t bytes, const context_ref& context) {
@@ -64,7 +65,7 @@ class pinned_cache final : public pinned_account, public transfer_watcher {
     }
     unpin_idle(true);
     pin_this_module();
-    auto made = std::make_shared<pinned_block<Lazy>>(context, capacity);
+    auto made = std::make_shared<pinned_block>(context, capacity);
     // Its entry is made first, so that nothing can fail once it is pinned.
     decltype(by_address_) spare{{0, made}};
     auto entry = spare.extract(spare.begin());
@@ -80,13 +81,13 @@ class pinned_cache final : public pinned_account, public transfer_watcher {
     by_address_.insert(std::move(entry));
     counts_.held_bytes += capacity;
     counts_.peak_held_bytes = std::max(counts_.peak_held_bytes, counts_.held_bytes);
-    lend(*made, bytes);
+    hand_out(*made, bytes);
     return made;
   }
 
   /// The block's context is alive.
   void give_back(const block_handle& block) noexcept {
-    block->close();
+    block->declared.close();
     const std::lock_guard lock{mutex_};
     counts_.in_use_bytes -= std::exchange(block->requested_bytes, 0);
     block->freed_at = ++frees_;
@@ -148,7 +149,7 @@ class pinned_cache final : public pinned_account, public transfer_watcher {
       block_handle block = next->second;
       if (block->context == context && block->context.is_alive() && block->is_idle()) {
         uncache(next);
-        lend(*block, bytes);
+        hand_out(*block, bytes);
         return block;
       }
     }
@@ -157,10 +158,10 @@ class pinned_cache final : public pinned_account, public transfer_watcher {
 
   /// Keeps a host that runs ahead of the GPU from pinning without end.
   block_handle reuse_after_wait(std::size_t bytes, CUcontext context, bool only_past_bound) {
-    block_handle block = lend_oldest_busy(bytes, context, only_past_bound);
+    block_handle block = hand_out_oldest_busy(bytes, context, only_past_bound);
     if (block) {
       try {
-        block->copies.wait(use_kind::write);
+        block->copies.wait_for_marks();
       } catch (...) {
         give_back(block);
         throw;
@@ -169,7 +170,7 @@ class pinned_cache final : public pinned_account, public transfer_watcher {
     return block;
   }
 
-  block_handle lend_oldest_busy(std::size_t bytes, CUcontext context, bool only_past_bound) {
+  block_handle hand_out_oldest_busy(std::size_t bytes, CUcontext context, bool only_past_bound) {
     const std::lock_guard lock{mutex_};
     const std::size_t least_busy_bytes = only_past_bound ? bound() : 0;
     if (cached_bytes_ < least_busy_bytes) {
@@ -179,7 +180,7 @@ class pinned_cache final : public pinned_account, public transfer_watcher {
     auto oldest = by_size_.end();
     for (auto next = by_size_.begin(); next != by_size_.end(); ++next) {
       auto& block = *next->second;
-      if (block.context == context && block.context.is_alive() && block.is_held_by_copies_alone()) {
+      if (block.context == context && block.context.is_alive() && block.waits_for_copies_alone()) {
         busy_bytes += block.copies.is_done() ? 0 : block.bytes;
         if (block.bytes >= bytes &&
             (oldest == by_size_.end() || block.freed_at < oldest->second->freed_at)) {
@@ -192,16 +193,16 @@ class pinned_cache final : public pinned_account, public transfer_watcher {
     }
     block_handle chosen = oldest->second;
     uncache(oldest);
-    lend(*chosen, bytes);
+    hand_out(*chosen, bytes);
     return chosen;
   }
 
-  auto uncache(typename size_map::iterator entry) noexcept {
+  size_map::iterator uncache(size_map::iterator entry) noexcept {
     cached_bytes_ -= entry->first;
     return by_size_.erase(entry);
   }
 
-  void lend(pinned_block<Lazy>& block, std::size_t bytes) noexcept {
+  void hand_out(pinned_block& block, std::size_t bytes) noexcept {
     block.requested_bytes = bytes;
     block.is_mirrored = false;
     counts_.in_use_bytes += bytes;
@@ -209,7 +210,7 @@ class pinned_cache final : public pinned_account, public transfer_watcher {
   }
 
   /// False if the driver can pin no more.
-  bool pin(pinned_block<Lazy>& block) {
+  bool pin(pinned_block& block) {
     const auto attempt = [&] {
       return cuda().host_allocate(&block.data, block.bytes, CU_MEMHOSTALLOC_PORTABLE);
     };

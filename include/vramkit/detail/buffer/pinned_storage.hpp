@@ -1,28 +1,24 @@
 #pragma once
 
-#include <vramkit/detail/buffer/pinned_cache.hpp>
+#include <vramkit/types/stream_ref.hpp>
 
 #include <cstddef>
 #include <cstring>
+#include <memory>
 #include <stdexcept>
 #include <utility>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// A block on loan from the pinned cache.
-template <class Lazy>
+struct pinned_block;
+
+/// Has a block of the pinned cache's for as long as it lives. Like its buffer, it has no lock.
 class pinned_storage {
  public:
   pinned_storage() noexcept = default;
-
   /// Without a context it takes the caller's.
-  explicit pinned_storage(std::size_t bytes, CUcontext context = nullptr) : bytes_{bytes} {
-    if (bytes != 0) {
-      block_ = cache().take(bytes, context_ref{context != nullptr ? context : callers_context()});
-    }
-  }
-
+  explicit pinned_storage(std::size_t bytes, CUcontext context = nullptr);
   pinned_storage(const pinned_storage&) = delete;
   pinned_storage& operator=(const pinned_storage&) = delete;
   pinned_storage(pinned_storage&& other) noexcept { swap(other); }
@@ -31,42 +27,25 @@ class pinned_storage {
     swap(taken);
     return *this;
   }
-
-  ~pinned_storage() {
-    if (block_ && block_->context.is_alive()) {
-      cache().give_back(block_);
-    }
-  }
+  ~pinned_storage();
 
   void swap(pinned_storage& other) noexcept {
     block_.swap(other.block_);
+    std::swap(data_, other.data_);
     std::swap(bytes_, other.bytes_);
   }
 
-  [[nodiscard]] void* data() const noexcept { return block_ ? block_->data : nullptr; }
+  [[nodiscard]] void* data() const noexcept { return data_; }
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
-
-  /// The copies that were queued on it. It is not empty.
-  [[nodiscard]] use_marks<Lazy>& copies() const noexcept { return block_->copies; }
-
-  /// Makes captured copies of it throw. It is not empty.
-  void keep_out_of_graphs() noexcept { block_->is_mirrored = true; }
+  /// It is not empty.
+  [[nodiscard]] pinned_block& block() const noexcept { return *block_; }
 
   /// Without a context, a default stream means the caller's.
-  void declare_use(stream_ref stream, CUcontext context = nullptr) const {
-    if (block_) {
-      block_->context.require_alive();
-      if (context == nullptr) {
-        context = is_default_stream(stream.get()) ? callers_context() : CUcontext{block_->context};
-      }
-      block_->declare_use(stream, context);
-    }
-  }
+  void declare_use(stream_ref stream, CUcontext context = nullptr) const;
 
  private:
-  static pinned_cache<Lazy>& cache() { return process_wide<pinned_cache<Lazy>>(); }
-
-  typename pinned_cache<Lazy>::block_handle block_;
+  std::shared_ptr<pinned_block> block_;
+  void* data_ = nullptr;
   std::size_t bytes_ = 0;
 };
 
@@ -89,3 +68,39 @@ void fill_host(T* first, std::size_t count, const T& value) noexcept {
 
 }  // namespace detail
 VRAMKIT_NAMESPACE_END
+
+#if VRAMKIT_HAS_DEFINITIONS
+#include <vramkit/detail/buffer/pinned_cache.hpp>
+#include <vramkit/detail/buffer/transfer.hpp>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+VRAMKIT_DEFINITION pinned_storage::pinned_storage(std::size_t bytes, CUcontext context)
+    : bytes_{bytes} {
+  if (bytes != 0) {
+    const context_ref owner{context != nullptr ? context : callers_context()};
+    block_ = process_wide<pinned_cache>().take(bytes, owner);
+    data_ = block_->data;
+  }
+}
+
+VRAMKIT_DEFINITION pinned_storage::~pinned_storage() {
+  if (block_ && block_->context.is_alive()) {
+    process_wide<pinned_cache>().give_back(block_);
+  }
+}
+
+VRAMKIT_DEFINITION void pinned_storage::declare_use(stream_ref stream, CUcontext context) const {
+  if (block_) {
+    block_->context.require_alive();
+    if (context == nullptr) {
+      context = is_default_stream(stream.get()) ? callers_context() : CUcontext{block_->context};
+    }
+    block_->declared.declare(stream, context);
+  }
+}
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END
+#endif

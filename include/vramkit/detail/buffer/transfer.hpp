@@ -1,9 +1,9 @@
 #pragma once
 
-#include <vramkit/detail/buffer/buffer_home.hpp>
-#include <vramkit/detail/buffer/stream_order.hpp>
-#include <vramkit/detail/ledger/ledgers.hpp>
-#include <vramkit/types/stream_ref.hpp>
+#include <vramkit/detail/buffer/transfer_watcher.hpp>
+#include <vramkit/detail/buffer/untyped_range.hpp>
+#include <vramkit/detail/ordering/stream_order.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
 
 #include <array>
 #include <cstdint>
@@ -12,22 +12,21 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-enum class completion : std::uint8_t { blocking, queued };
+/// Throws if a reset has ended the buffer, and perhaps its stream.
+inline located_stream locate_stream(const buffer_home& home) {
+  return {context_of(*home.pool).alive(), home.stream.get().get()};
+}
 
-/// How a copy or fill is to run. Without a stream it takes that of a buffer it touches.
-struct transfer_mode {
-  completion finish;
-  std::optional<stream_ref> stream;
-};
-
-/// One side of a copy or fill, its type erased so that the work is compiled once.
-struct untyped_range {
-  CUdeviceptr address = 0;
-  std::size_t count = 0;
-  std::size_t element_bytes = 0;
-  /// Null where the memory belongs to no buffer with a stream.
-  const buffer_home* home = nullptr;
-};
+/// Makes a buffer's next stream, which is of its context, wait on the GPU for the present one.
+inline void follow_home(const buffer_home& home, stream_ref next) {
+  const located_stream earlier = locate_stream(home);
+  const located_stream later{earlier.context, next.get()};
+  if (!is_same_stream(earlier, later)) {
+    const relaxed_capture_scope relaxed;
+    require_same_capture(earlier, later, "changing a buffer's stream");
+    order_after(later, earlier);
+  }
+}
 
 /// The current context, or else device 0's primary one.
 inline CUcontext callers_context() {
@@ -143,10 +142,6 @@ class transfer {
   std::array<located_stream, 2> others_;
   std::size_t other_count_ = 0;
 };
-
-inline CUdeviceptr address_of(const void* pointer) noexcept {
-  return reinterpret_cast<CUdeviceptr>(pointer);
-}
 
 }  // namespace detail
 VRAMKIT_NAMESPACE_END

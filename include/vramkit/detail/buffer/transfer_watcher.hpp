@@ -1,14 +1,12 @@
 #pragma once
 
-#include <vramkit/detail/buffer/stream_order.hpp>
+#include <vramkit/detail/ordering/stream_order.hpp>
+#include <vramkit/detail/ordering/use_kind.hpp>
 
 #include <atomic>
-#include <cstdint>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
-
-enum class use_kind : std::uint8_t { read, write };
 
 /// Keeps memory that is no pool's block alive for the copies and fills that were queued on it.
 class transfer_watcher {

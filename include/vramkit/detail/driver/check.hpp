@@ -43,6 +43,19 @@ inline bool is_kernel_fault(CUresult result) noexcept {
   throw error{error_cause::driver_call, std::string{action} + " failed: " + reason, result};
 }
 
+/// Returns `wait()`, or true if a kernel has faulted, after which nothing runs any more.
+template <class Wait>
+bool ran_or_faulted(const Wait& wait) {
+  try {
+    return wait();
+  } catch (const error& failure) {
+    if (failure.cause() != error_cause::earlier_fault) {
+      throw;
+    }
+    return true;
+  }
+}
+
 /// `insist` for one driver call that gives something back, where a failure would block its reuse.
 template <class Call>
 bool insist_on_call(const Call& call) noexcept {

@@ -14,6 +14,12 @@ inline CUcontext current_context() {
   return context;
 }
 
+inline int device_count() {
+  int count = 0;
+  check(cuda().device_count(&count), "counting devices");
+  return count;
+}
+
 /// The device asked for, else the current context's, else 0. Creates no context.
 inline int resolve_device(std::optional<int> device) {
   if (!device && current_context() != nullptr) {
@@ -21,8 +27,7 @@ inline int resolve_device(std::optional<int> device) {
     check(cuda().context_device(&current), "reading the current device");
     return current;
   }
-  int count = 0;
-  check(cuda().device_count(&count), "counting devices");
+  const int count = device_count();
   const int ordinal = device.value_or(0);
   if (ordinal < 0 || ordinal >= count) {
     throw error{error_cause::no_device, "no CUDA device " + std::to_string(ordinal) +
@@ -72,6 +77,16 @@ class relaxed_capture_scope {
  private:
   const cuda_api* api_ = &cuda();
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+/// What every slow path needs around it. Throws if the context has ended.
+class slow_scope {
+ public:
+  explicit slow_scope(const context_ref& context) : context_{context.alive()} {}
+
+ private:
+  context_scope context_;
+  relaxed_capture_scope relaxed_;
 };
 
 }  // namespace detail

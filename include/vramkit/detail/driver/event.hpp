@@ -2,55 +2,30 @@
 
 #include <vramkit/detail/driver/context.hpp>
 
-#include <utility>
+#include <memory>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// Owns an event, or is empty. A `std::unique_ptr` of a type of its own is slow to compile.
-class unique_event {
- public:
-  unique_event() noexcept = default;
-  unique_event(unique_event&& other) noexcept { *this = std::move(other); }
-  unique_event& operator=(unique_event&& other) noexcept {
-    if (this != &other) {
-      reset();
-      event_ = other.event_;
-      destroy_ = other.destroy_;
-      context_ = other.context_;
-      other.event_ = nullptr;
+/// A reset has already destroyed its context's events.
+struct event_deleter {
+  decltype(cuda_api::event_destroy) destroy = nullptr;
+  context_ref context;
+
+  void operator()(CUevent event) const noexcept {
+    if (context.is_alive()) {
+      destroy(event);
     }
-    return *this;
   }
-  ~unique_event() { reset(); }
-
-  void reset() noexcept {
-    if (event_ != nullptr && context_.is_alive()) {
-      destroy_(event_);
-    }
-    event_ = nullptr;
-  }
-
-  [[nodiscard]] CUevent get() const noexcept { return event_; }
-  explicit operator bool() const noexcept { return event_ != nullptr; }
-
- private:
-  friend unique_event create_event();
-
-  CUevent event_ = nullptr;
-  decltype(cuda_api::event_destroy) destroy_ = nullptr;
-  context_ref context_;
 };
+using unique_event = std::unique_ptr<CUevent_st, event_deleter>;
 
 /// An event of the current context, without timing.
 inline unique_event create_event() {
-  unique_event made;
-  made.destroy_ = cuda().event_destroy;
-  made.context_ = context_ref{current_context()};
+  const event_deleter deleter{cuda().event_destroy, context_ref{current_context()}};
   CUevent event = nullptr;
   check(cuda().event_create(&event, CU_EVENT_DISABLE_TIMING), "creating an event");
-  made.event_ = event;
-  return made;
+  return {event, deleter};
 }
 
 /// Needs a `relaxed_capture_scope`.

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <vramkit/detail/buffer/buffer_home.hpp>
 #include <vramkit/detail/buffer/range_traits.hpp>
-#include <vramkit/detail/buffer/stream_order.hpp>
-#include <vramkit/detail/ordering/stream_identity.hpp>
+#include <vramkit/detail/buffer/transfer.hpp>
 
 #include <type_traits>
 

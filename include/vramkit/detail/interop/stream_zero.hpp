@@ -5,6 +5,7 @@
 
 #include <vramkit/detail/driver/event.hpp>
 #include <vramkit/detail/insist.hpp>
+#include <vramkit/detail/ordering/domain.hpp>
 #include <vramkit/pool.hpp>
 
 #include <cstddef>

@@ -2,7 +2,7 @@
 
 // Blocks for callers that know no stream, and so expect what cudaMalloc and cudaFree promise.
 
-#include <vramkit/detail/buffer/stream_order.hpp>
+#include <vramkit/detail/ordering/stream_order.hpp>
 #include <vramkit/pool.hpp>
 
 #include <cstddef>

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <vramkit/detail/buffer/buffer_home.hpp>
 #include <vramkit/detail/kernel/heap_backing.hpp>
 #include <vramkit/detail/kernel/poller.hpp>
-#include <vramkit/detail/kernel/used_streams.hpp>
+#include <vramkit/detail/ordering/use_set.hpp>
+#include <vramkit/pool.hpp>
 
 #include <memory>
 #include <optional>
@@ -14,7 +14,7 @@ VRAMKIT_NAMESPACE_BEGIN
 namespace detail::kernel {
 
 /// A kernel allocator, as its owner and the ledger see it. The owner ends it with `close`, so that
-/// a report in progress is never the one to wait for its kernels.
+/// a report in progress is never the one to wait for its kernels. Its parts have their own locks.
 class allocator_state final : public account {
  public:
   static std::shared_ptr<allocator_state> open(const pool& host,
@@ -25,13 +25,9 @@ class allocator_state final : public account {
                                   std::to_string(options.patience.count()) +
                                   " ms is not between 1 ms and an hour"};
     }
-    if (!uses_virtual_memory(pool_backend::automatic, host.device())) {
-      throw error{error_cause::unsupported,
-                  "device " + std::to_string(host.device()) +
-                      " has no virtual memory, which a kernel allocator needs: use "
-                      "reserve_device_heap and CUDA's own malloc"};
-    }
-    const pool_scope scope{pool_access::state(host)->core()};
+    require_virtual_memory(host.device(), "a kernel allocator",
+                           "use reserve_device_heap and CUDA's own malloc");
+    const slow_scope scope{context_of(host)};
     auto state = std::make_shared<allocator_state>(host, options);
     try {
       state->backing_->write_empty_records(options);
@@ -46,11 +42,11 @@ class allocator_state final : public account {
   }
 
   allocator_state(const pool& host, const kernel_allocator_options& options)
-      : host_{pool_access::state(host)}, name_{options.name}, budget_{&host_->core().budget} {
+      : host_{pool_access::core(host)}, name_{options.name}, budget_{&host_->budget()} {
     try {
       backing_.emplace(*host_, budget_);
     } catch (const lack_of_room& lack) {
-      refuse(lack, 2 * host_->core().pages.smallest_page_bytes);
+      refuse(lack, 2 * host_->source().unit);
     }
     if (options.grows) {
       helper_.emplace([this] { return backing_->serve(); });
@@ -59,23 +55,32 @@ class allocator_state final : public account {
 
   [[nodiscard]] const std::string& name() const noexcept override { return name_; }
 
+  [[nodiscard]] const account* limit_owner() const noexcept override { return host_.get(); }
+
   /// Only the device knows which blocks are live, so all that is held counts as in use.
   [[nodiscard]] pool_stats stats() const override {
-    pool_stats now;
-    now.held_bytes = budget_.held_bytes();
-    now.in_use_bytes = now.held_bytes;
-    now.peak_held_bytes = std::max(budget_.peak_bytes(), now.held_bytes);
-    now.limit_bytes = budget_.limit();
-    return now;
+    const std::size_t held = budget_.held_bytes();
+    return budget_.stats_for(held, held, 0);
   }
 
   /// Finding an empty page takes a wait.
   std::size_t shed(std::size_t /*bytes*/) override { return 0; }
 
+  /// The stream's kernels are queued after the library last sees it, so no event can cover them,
+  /// and a plain handle may be dead by the time of a wait. Only a `vramkit::stream` can be kept and
+  /// waited for alone, and not even that if it captures a graph, which any stream may launch.
   void declare_use(stream_ref stream) {
-    const pool_scope scope{host_->core()};
-    require_stream_of(host_->core().context, stream);
-    streams_.add(stream);
+    constexpr std::size_t most_streams = 64;
+    const slow_scope scope{host_->context()};
+    require_stream_of(host_->context(), stream);
+    const bool can_wait_alone = stream_access::owner(stream) != nullptr &&
+                                !uses_.has_unmarked_work() && accepts_events(stream.get());
+    if (can_wait_alone) {
+      uses_.declare(stream);
+    }
+    if (!can_wait_alone || uses_.open_streams() > most_streams) {
+      uses_.declare_whole_context();
+    }
   }
 
   heap_view view_for(stream_ref stream) {
@@ -91,7 +96,7 @@ class allocator_state final : public account {
       throw std::length_error{"vramkit: size overflow: " + std::to_string(bytes) +
                               " bytes is more than any device has. Was a negative size converted?"};
     }
-    const pool_scope scope{host_->core()};
+    const slow_scope scope{host_->context()};
     try {
       backing_->reserve(bytes);
     } catch (const lack_of_room& lack) {
@@ -100,13 +105,13 @@ class allocator_state final : public account {
   }
 
   std::size_t trim() {
-    const pool_scope scope{host_->core()};
-    check(streams_.synchronize(), waiting);
+    const slow_scope scope{host_->context()};
+    wait_for_kernels();
     return backing_->trim(budget_);
   }
 
   kernel_allocator_failures failures(stream_ref stream) {
-    const pool_scope scope{host_->core()};
+    const slow_scope scope{host_->context()};
     if (!accepts_events(live_handle(stream))) {
       throw error{error_cause::capturing,
                   "reading a kernel allocator's failures waits for the stream, which would ruin a "
@@ -119,7 +124,7 @@ class allocator_state final : public account {
   /// Where kernels may still be running, and in a forked child, the memory stays for good.
   void close(const std::shared_ptr<allocator_state>& self) noexcept {
     kept_for_good_ = self;
-    const context_ref& context = host_->core().context;
+    const context_ref& context = host_->context();
     if (context.in_forked_child()) {
       return;
     }
@@ -128,49 +133,47 @@ class allocator_state final : public account {
         release();
         return;
       }
-      const pool_scope scope{host_->core()};
+      const slow_scope scope{host_->context()};
       if (backing_->has_records_in_doubt()) {
-        streams_.add_unknown();  // that of the copy
+        uses_.declare_whole_context();  // for the stream of the copy
       }
-      if (const CUresult waited = streams_.synchronize(); !is_kernel_fault(waited)) {
-        check(waited, waiting);
-      }
+      ran_or_faulted([&] { return wait_for_kernels(); });
       release();
     });
     helper_.reset();
   }
 
  private:
-  static constexpr const char* waiting = "waiting for the kernels that use a kernel allocator";
-
   void release() noexcept {
     helper_.reset();
     backing_.reset();
     kept_for_good_.reset();
   }
 
-  [[noreturn]] void refuse(const lack_of_room& lack, std::size_t bytes) const {
-    memory_shortage shortage;
-    shortage.bound = lack.bound;
-    shortage.requested_bytes = bytes;
-    shortage.held_bytes = budget_.held_bytes();
-    shortage.in_use_bytes = shortage.held_bytes;
-    shortage.limit_bytes = lack.bound == memory_bound::process_limit
-                               ? budget_.ledger().process_limit()
-                               : budget_.limit();
-    shortage.device_free_bytes = device_ledger::free_bytes();
-    throw out_of_memory{
-        shortage, "out of memory: \"" + name_ + "\" on device " +
-                      std::to_string(budget_.ledger().device()) + " was asked for " +
-                      format_bytes(bytes) + ", which would pass " + describe_bound(lack.bound) +
-                      " by " + format_bytes(lack.missing_bytes) + ". It holds " +
-                      format_bytes(shortage.held_bytes) + ". " + advice_for(shortage) + "."};
+  /// Refuses to wait for a stream that has begun to capture.
+  bool wait_for_kernels() {
+    constexpr const char* waiting = "waiting for the kernels that use a kernel allocator";
+    check(uses_.wait_for_open_streams() ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+          waiting);
+    if (uses_.has_unmarked_work()) {
+      check(cuda().context_synchronize(), waiting);
+    }
+    return true;
   }
 
-  std::shared_ptr<pool_state> host_;
+  [[noreturn]] void refuse(const lack_of_room& lack, std::size_t bytes) const {
+    device_ledger& ledger = budget_.ledger();
+    detail::refuse(ledger, {describe_request('"' + printable(name_) + '"', ledger.device(), bytes),
+                            bytes,
+                            lack.bound,
+                            host_.get(),
+                            {this}});
+  }
+
+  std::shared_ptr<pool_core> host_;
   std::string name_;
   page_budget budget_;
-  used_streams streams_;
+  use_set uses_{host_->context()};
   std::optional<heap_backing> backing_;
   std::optional<poller> helper_;  // after the backing, which it uses
   std::shared_ptr<allocator_state> kept_for_good_;

@@ -33,7 +33,7 @@ VRAMKIT_HEAP_ENTRY void* allocate_small(heap_view heap, unsigned bytes) {
 }
 
 VRAMKIT_HEAP_ENTRY void* allocate_large(heap_view heap, std::size_t bytes) {
-  books& all = *heap.records;
+  heap_records& all = *heap.records;
   supplied found{{}, failure::too_large};
   if (bytes <= largest_block_bytes) {
     const unsigned chunks = divide_up(static_cast<unsigned>(bytes), chunk_bytes);
@@ -59,7 +59,7 @@ VRAMKIT_ANYWHERE inline void* allocate_block(const heap_view& heap, std::size_t 
 }
 
 /// False if no live large block starts at the chunk.
-VRAMKIT_ANYWHERE inline bool free_large(books& all, unsigned chunk) {
+VRAMKIT_ANYWHERE inline bool free_large(heap_records& all, unsigned chunk) {
   const chunk_state before{fetch_and(state_of(all, chunk), ~low_bits(32))};
   if (before.is_large()) {
     free_chunks{all}.give({chunk, before.large_chunks()});
@@ -67,7 +67,7 @@ VRAMKIT_ANYWHERE inline bool free_large(books& all, unsigned chunk) {
   return before.is_large();
 }
 
-VRAMKIT_HEAP_ENTRY void free_at(books& all, word offset) {
+VRAMKIT_HEAP_ENTRY void free_at(heap_records& all, word offset) {
   const warp lanes{};
   const auto chunk = static_cast<unsigned>(offset / chunk_bytes);
   const auto within = static_cast<unsigned>(offset % chunk_bytes);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <vramkit/detail/kernel/books.hpp>
+#include <vramkit/detail/kernel/heap_records.hpp>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail::kernel {
@@ -16,7 +16,7 @@ class chunk_set {
     word bits = 0;
   };
 
-  VRAMKIT_ANYWHERE chunk_set(books& all, unsigned set) : all_{&all}, set_{set} {}
+  VRAMKIT_ANYWHERE chunk_set(heap_records& all, unsigned set) : all_{&all}, set_{set} {}
 
   VRAMKIT_ANYWHERE void insert(unsigned region, word bits) const {
     if (fetch_or<release>(at(0, region), bits) == 0) {
@@ -100,7 +100,7 @@ class chunk_set {
     }
   }
 
-  books* all_;
+  heap_records* all_;
   unsigned set_;
 };
 

@@ -74,7 +74,7 @@ class chunk_supply {
     }
   }
 
-  books* all_;
+  heap_records* all_;
   host_line line_;
   unsigned run_;
   bool drains_;

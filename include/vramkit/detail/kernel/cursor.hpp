@@ -44,7 +44,7 @@ struct cursor {
 
 /// Frees the blocks that cursors have not handed out yet, so that any shard can have them and
 /// slabs with no live block become free chunks.
-VRAMKIT_ANYWHERE inline void drain_cursors(books& all) {
+VRAMKIT_ANYWHERE inline void drain_cursors(heap_records& all) {
   for (unsigned size_class = 0; size_class < class_count; ++size_class) {
     const unsigned per_slab = blocks_per_slab(size_class);
     for (auto& shard : all.cursors) {

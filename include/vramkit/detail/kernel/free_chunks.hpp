@@ -31,7 +31,7 @@ class free_chunks {
     bool contested = false;
   };
 
-  VRAMKIT_ANYWHERE explicit free_chunks(books& all) : all_{&all}, set_{all, free_set} {}
+  VRAMKIT_ANYWHERE explicit free_chunks(heap_records& all) : all_{&all}, set_{all, free_set} {}
 
   VRAMKIT_ANYWHERE void give(chunk_run run) const {
     tally(run.count);
@@ -159,7 +159,7 @@ class free_chunks {
     return end;
   }
 
-  books* all_;
+  heap_records* all_;
   chunk_set set_;
 };
 

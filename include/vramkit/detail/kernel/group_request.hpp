@@ -51,7 +51,7 @@ class group_request {
   /// How many regions a busy cursor chooses among, since all the others are refilling too.
   static constexpr unsigned busy_spread = 256;
 
-  VRAMKIT_ANYWHERE books& all() const { return *heap_.records; }
+  VRAMKIT_ANYWHERE heap_records& all() const { return *heap_.records; }
 
   /// Here and not in the refill, where it would cost every kernel a dozen more registers.
   VRAMKIT_ANYWHERE void drain() {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <vramkit/detail/kernel/books_copy.hpp>
 #include <vramkit/detail/kernel/heap_pages.hpp>
 #include <vramkit/detail/kernel/host_mailbox.hpp>
-#include <vramkit/pool.hpp>
+#include <vramkit/detail/kernel/records_copy.hpp>
+#include <vramkit/detail/pool/pool_core.hpp>
 #include <vramkit/types/kernel_allocator_failures.hpp>
 #include <vramkit/types/kernel_allocator_options.hpp>
 
@@ -16,23 +16,22 @@ VRAMKIT_NAMESPACE_BEGIN
 namespace detail::kernel {
 
 /// The host's side of a heap: gives it pages when a kernel or the program asks, and takes empty
-/// ones back. All but `serve` need a `pool_scope`.
+/// ones back. Owns the pages and the mailbox, under its lock. All but `serve` need a `slow_scope`.
 class heap_backing {
  public:
-  heap_backing(pool_state& host, page_budget& budget)
+  heap_backing(const pool_core& host, page_budget& budget)
       : host_{&host},
         ledger_{&budget.ledger()},
-        unit_{backing_for(pool_backend::virtual_memory, budget).smallest_page_bytes},
-        most_bytes_{std::min(ledger_->total_bytes(), budget.limit().value_or(SIZE_MAX))},
-        pages_{budget, std::max(most_bytes_, unit_), unit_},
+        unit_{page_source_for(pool_backend::virtual_memory, ledger_->device()).unit},
+        pages_{budget, unit_},
         // Grants are forgotten only by a trim, and none is less than a page of the range.
-        mail_{2 * most_bytes_ / unit_ + 2} {
+        mail_{2 * budget.most_bytes() / unit_ + 2} {
     reserve(unit_);
   }
 
   /// Comes first. Apart from the constructor, whose failure would unmap pages under the copy.
   void write_empty_records(const kernel_allocator_options& options) {
-    books_copy fresh{ledger_->device(), pages_.records(), 0, records_in_doubt_};
+    records_copy fresh{ledger_->device(), pages_.records(), 0, records_in_doubt_};
     fresh.all().patience_ns = static_cast<word>(std::chrono::nanoseconds{options.patience}.count());
     fresh.all().grows = options.grows ? 1 : 0;
     fresh.upload();
@@ -42,7 +41,7 @@ class heap_backing {
 
   [[nodiscard]] heap_view view() const {
     require_sound_records();
-    return {reinterpret_cast<books*>(pages_.records()),
+    return {reinterpret_cast<heap_records*>(pages_.records()),
             reinterpret_cast<mailbox*>(mail_.device_address()), pages_.base()};
   }
 
@@ -70,7 +69,7 @@ class heap_backing {
   std::size_t trim(const page_budget& budget) {
     require_sound_records();
     const std::lock_guard lock{mutex_};
-    books_copy copy{ledger_->device(), pages_.records(), pages_.end_chunk(), records_in_doubt_};
+    records_copy copy{ledger_->device(), pages_.records(), pages_.end_chunk(), records_in_doubt_};
     copy.download();
     const std::vector<chunk_run> empty = copy.remove_empty(pages_.runs(), mail_.contents());
     copy.upload();
@@ -82,7 +81,7 @@ class heap_backing {
 
   [[nodiscard]] kernel_allocator_failures failures() const {
     require_sound_records();
-    books_copy copy{ledger_->device(), pages_.records(), 0, records_in_doubt_};
+    records_copy copy{ledger_->device(), pages_.records(), 0, records_in_doubt_};
     copy.download();
     const auto count = [&](failure cause) {
       return copy.all().failures[static_cast<unsigned>(cause)];
@@ -107,7 +106,7 @@ class heap_backing {
 
   failure try_to_grow() noexcept {
     try {
-      const pool_scope scope{host_->core()};
+      const slow_scope scope{host_->context()};
       grow();
       return failure::none;
     } catch (const lack_of_room& lack) {
@@ -134,43 +133,21 @@ class heap_backing {
       try {
         extend_or_shed({wanted, most, tail});
         return;
-      } catch (const lack_of_room&) {  // NOLINT(bugprone-empty-catch): some can still be served
+      } catch (const lack_of_room& lack) {  // some can still be served, from all that is idle
+        room_taker::shed_for(*ledger_, host_, lack);
       }
     }
     mail_.grant(pages_.extend({std::max<std::size_t>(run, chunk_bytes), most, tail}));
   }
 
+  /// Never waits, since a kernel may be waiting for the answer.
   void extend_or_shed(const growth_wish& wish) {
-    // Other threads may take the room that each round makes, so the rounds are counted.
-    for (unsigned rounds_left = 8;; --rounds_left) {
-      try {
-        mail_.grant(pages_.extend(wish));
-        return;
-      } catch (const lack_of_room& lack) {
-        if (rounds_left == 0 || shed_pools(lack) == 0) {
-          throw;
-        }
-      }
-    }
+    room_taker{host_, false}.take_room(*ledger_, [&] { mail_.grant(pages_.extend(wish)); });
   }
 
-  [[nodiscard]] std::size_t shed_pools(const lack_of_room& lack) const {
-    if (lack.bound == memory_bound::address_space) {
-      return 0;
-    }
-    std::size_t bytes = host_->shed(lack.missing_bytes);
-    if (lack.bound != memory_bound::pool_limit) {
-      for (const auto& sibling : ledger_->accounts()) {
-        bytes += bytes < lack.missing_bytes ? sibling->shed(lack.missing_bytes - bytes) : 0;
-      }
-    }
-    return bytes;
-  }
-
-  pool_state* host_;
+  const pool_core* host_;
   device_ledger* ledger_;
   std::size_t unit_;
-  std::size_t most_bytes_;
   mutable std::mutex mutex_;
   heap_pages pages_;
   host_mailbox mail_;

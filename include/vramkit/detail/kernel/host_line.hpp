@@ -9,7 +9,7 @@ namespace detail::kernel {
 /// queues for the turn, and nobody waits while holding it.
 class host_line {
  public:
-  VRAMKIT_ANYWHERE host_line(books& all, mailbox& mail)
+  VRAMKIT_ANYWHERE host_line(heap_records& all, mailbox& mail)
       : all_{&all}, record_{&all.growth}, mail_{&mail} {}
 
   VRAMKIT_ANYWHERE word turn() const { return load(all_->turn.value); }
@@ -140,7 +140,7 @@ class host_line {
     store<release>(all_->region_count, count);
   }
 
-  books* all_;
+  heap_records* all_;
   growth_record* record_;
   mailbox* mail_;
 };

@@ -2,7 +2,7 @@
 
 #include <vramkit/detail/bytes.hpp>
 #include <vramkit/detail/driver/context.hpp>
-#include <vramkit/detail/kernel/books.hpp>
+#include <vramkit/detail/kernel/heap_records.hpp>
 
 #include <atomic>
 #include <cstdlib>

@@ -1,7 +1,7 @@
 #pragma once
 
 // What the heap's logic needs of a processor. With a host version of each, the same logic trims a
-// copy of the books and runs in tests that have no GPU.
+// copy of the records and runs in tests that have no GPU.
 
 #include <vramkit/version.hpp>
 

@@ -26,7 +26,7 @@ struct chunk_state {
   word bits;
 };
 
-VRAMKIT_ANYWHERE inline word& state_of(books& all, unsigned chunk) {
+VRAMKIT_ANYWHERE inline word& state_of(heap_records& all, unsigned chunk) {
   return region_at(all, chunk / region_chunks).states[chunk % region_chunks];
 }
 
@@ -53,7 +53,7 @@ struct batch {
 /// A free sets its bit and then credits the count; a reuse debits the count and then clears bits.
 class slab {
  public:
-  VRAMKIT_ANYWHERE slab(books& all, unsigned chunk) : all_{&all}, chunk_{chunk} {}
+  VRAMKIT_ANYWHERE slab(heap_records& all, unsigned chunk) : all_{&all}, chunk_{chunk} {}
 
   VRAMKIT_ANYWHERE word& state() const { return state_of(*all_, chunk_); }
 
@@ -146,7 +146,7 @@ class slab {
     return region_at(*all_, region_index()).freed[index][chunk_ % region_chunks];
   }
 
-  books* all_;
+  heap_records* all_;
   unsigned chunk_;
 };
 

@@ -4,14 +4,16 @@
 #include <vramkit/types/tag_usage.hpp>
 
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// A pool, as the ledger sees it. Call these with none of the ledger's locks held.
-class account {
+/// What holds pages, as the ledger sees it: a pool, or something *attached* to one, whose pages
+/// count against that pool's limit. Call these with none of the ledger's locks held.
+class account : public std::enable_shared_from_this<account> {
  public:
   account() = default;
   account(const account&) = delete;
@@ -26,6 +28,7 @@ class account {
   virtual std::size_t shed(std::size_t bytes) = 0;
   /// What `shed` could return after `synchronize`.
   [[nodiscard]] virtual std::size_t sheddable_bytes() const { return 0; }
+  [[nodiscard]] virtual std::size_t largest_free_block_bytes() const { return 0; }
   /// Waits for the work behind freed blocks, as the last try before failing, and says whether
   /// there was any.
   virtual bool synchronize() { return false; }

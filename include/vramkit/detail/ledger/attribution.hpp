@@ -3,7 +3,6 @@
 #include <vramkit/detail/ledger/own_row.hpp>
 #include <vramkit/detail/ledger/page_count.hpp>
 #include <vramkit/detail/ledger/queried_lines.hpp>
-#include <vramkit/detail/stable_list.hpp>
 #include <vramkit/types/device_heap.hpp>
 #include <vramkit/types/memory_report.hpp>
 
@@ -12,6 +11,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <list>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -44,7 +45,7 @@ inline std::optional<std::ptrdiff_t> unexplained_bytes(const memory_report& line
 }
 
 /// What is known about the process's row on one device, beyond the pools' pages. All but `row` need
-/// a current context on that device. Locks nest as: measurement, growth, the row's, the books'.
+/// a current context on that device. Locks nest as: measurement, growth, the row's, the lines'.
 class attribution {
  public:
   attribution(int device, page_count& pages, const std::atomic<std::size_t>& limit)
@@ -52,10 +53,10 @@ class attribution {
 
   own_row& row() noexcept { return row_; }
 
-  /// The first time in a context, finds the row and books what it holds. A caller that has just
-  /// created the context passes the processes as they were listed before.
+  /// The first time in a context, finds the row and gives what it holds a line. A caller that has
+  /// just created the context passes the processes as they were listed before.
   void look(const std::optional<process_rows>& before_creation = {}) {
-    if (with_book([](const book& known) { return known.looked; })) {
+    if (with_lines([](const context_lines& known) { return known.looked; })) {
       return;
     }
     if (const auto likely = row_.hold_back_at(*limit_)) {
@@ -72,7 +73,7 @@ class attribution {
       return;
     }
     const auto found = static_cast<std::size_t>(std::max<std::ptrdiff_t>(*rest, 0));
-    with_book([&](book& known) {
+    with_lines([&](context_lines& known) {
       if (std::exchange(known.looked, true)) {
         return;
       }
@@ -96,7 +97,7 @@ class attribution {
     lines.device = device_;
     const relaxed_capture_scope relaxed;
     fill_queried_lines(lines);
-    with_book([&](const book& known) {
+    with_lines([&](const context_lines& known) {
       lines.heap_bytes = as_charged(known.heap.granted_bytes);
       lines.context_bytes = known.context_bytes;
       lines.preexisting_bytes = known.preexisting_bytes;
@@ -144,20 +145,17 @@ class attribution {
 
   /// The heap that the library reserved in the current context; of 0 bytes if there is none.
   device_heap heap() {
-    return with_book([](const book& known) { return known.heap; });
+    return with_lines([](const context_lines& known) { return known.heap; });
   }
   void set_heap(const device_heap& heap) {
-    with_book([&](book& known) { known.heap = heap; });
+    with_lines([&](context_lines& known) { known.heap = heap; });
   }
 
  private:
   friend class measurement;
 
   /// Kept by the context's id, so that a device reset opens a new one.
-  struct book {
-    explicit book(unsigned long long id) : context_id{id} {}
-
-    unsigned long long context_id;
+  struct context_lines {
     bool looked = false;
     std::optional<std::size_t> context_bytes;
     std::optional<std::size_t> preexisting_bytes;
@@ -182,12 +180,13 @@ class attribution {
     return std::nullopt;
   }
 
-  /// Empty until the first look has booked what was there.
+  /// Empty until the first look has given what was there a line.
   std::optional<std::ptrdiff_t> measurable() {
-    return with_book([](const book& known) { return known.looked; }) ? unexplained() : std::nullopt;
+    return with_lines([](const context_lines& known) { return known.looked; }) ? unexplained()
+                                                                               : std::nullopt;
   }
 
-  static void add_to_line(book& known, const std::string& name, std::ptrdiff_t bytes) {
+  static void add_to_line(context_lines& known, const std::string& name, std::ptrdiff_t bytes) {
     for (measured_line& line : known.measured) {
       if (line.name == name) {
         line.bytes += bytes;
@@ -199,7 +198,7 @@ class attribution {
 
   void settle_scopes() {
     const auto now = measurable();
-    with_book([&](book& known) {
+    with_lines([&](context_lines& known) {
       if (now && known.settled_bytes && !open_scopes_.empty()) {
         add_to_line(known, *open_scopes_.back(), *now - *known.settled_bytes);
       } else {
@@ -209,16 +208,11 @@ class attribution {
   }
 
   template <class Use>
-  auto with_book(Use use) -> decltype(use(std::declval<book&>())) {
+  auto with_lines(Use use) -> decltype(use(std::declval<context_lines&>())) {
     unsigned long long id = 0;
     check(cuda().context_id(current_context(), &id), "reading the context's id");
-    const std::lock_guard lock{books_mutex_};
-    return use(book_of(id));
-  }
-
-  book& book_of(unsigned long long id) {
-    book* known = books_.find_if([id](const book& each) { return each.context_id == id; });
-    return known != nullptr ? *known : books_.emplace_back(id);
+    const std::lock_guard lock{lines_mutex_};
+    return use(by_context_[id]);
   }
 
   int device_;
@@ -228,34 +222,34 @@ class attribution {
   /// The row less the pages when it was last seen, for the times when NVML fails.
   std::atomic<std::size_t> beside_pages_{0};
   std::recursive_mutex measuring_;
-  stable_list<const std::string*> open_scopes_;
-  std::mutex books_mutex_;
-  stable_list<book> books_;
+  std::list<const std::string*> open_scopes_;
+  std::mutex lines_mutex_;
+  std::map<unsigned long long, context_lines> by_context_;
 };
 
 /// Watches how much the row moves beyond what the other lines explain. Measurements on one device
-/// take turns and may nest, so no byte is booked twice. Needs a current context on the device.
+/// take turns and may nest, so no byte is on two lines. Needs a current context on the device.
 class measurement {
  public:
-  explicit measurement(attribution& books)
-      : books_{&books}, turn_{books.measuring_}, start_{books.measurable()} {}
+  explicit measurement(attribution& lines)
+      : lines_{&lines}, turn_{lines.measuring_}, start_{lines.measurable()} {}
 
   /// Empty if the row cannot be read.
   [[nodiscard]] std::optional<std::ptrdiff_t> change() const {
-    const auto now = start_ ? books_->measurable() : std::nullopt;
+    const auto now = start_ ? lines_->measurable() : std::nullopt;
     return start_ && now ? std::optional{*now - *start_} : std::nullopt;
   }
 
   /// Adds to the report's line of that name.
-  void book(const std::string& name, std::ptrdiff_t bytes) const {
+  void add_to_line(const std::string& name, std::ptrdiff_t bytes) const {
     if (bytes != 0) {
-      books_->with_book(
-          [&](attribution::book& known) { attribution::add_to_line(known, name, bytes); });
+      lines_->with_lines(
+          [&](attribution::context_lines& known) { attribution::add_to_line(known, name, bytes); });
     }
   }
 
  private:
-  attribution* books_;
+  attribution* lines_;
   std::lock_guard<std::recursive_mutex> turn_;
   std::optional<std::ptrdiff_t> start_;
 };

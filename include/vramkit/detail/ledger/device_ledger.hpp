@@ -3,17 +3,18 @@
 #include <vramkit/detail/bytes.hpp>
 #include <vramkit/detail/driver/context.hpp>
 #include <vramkit/detail/driver/device_survey.hpp>
+#include <vramkit/detail/invariant.hpp>
 #include <vramkit/detail/ledger/account.hpp>
 #include <vramkit/detail/ledger/attribution.hpp>
 #include <vramkit/detail/ledger/borrowed_context.hpp>
 #include <vramkit/detail/module_pin.hpp>
 #include <vramkit/detail/settings.hpp>
-#include <vramkit/detail/stable_list.hpp>
 #include <vramkit/types/out_of_memory.hpp>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -29,7 +30,8 @@ struct room {
   memory_bound bound = memory_bound::device_memory;
 };
 
-/// What the process holds on one device. Lives as long as the process.
+/// What the process holds on one device, and its limit there. Lives as long as the process. Its
+/// counts are atomic, and it has a lock each for growth, the primary context and its accounts.
 class device_ledger {
  public:
   /// The most that is left free on a card: enough for the driver's support for `malloc`, `assert`
@@ -44,8 +46,8 @@ class device_ledger {
         integrated_{device_attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0},
         name_{read_device_name(device)},
         total_bytes_{read_cuda_total(device)},
-        books_{device, pages_, limit_} {
-    const auto card = books_.row().card().memory().value;
+        lines_{device, pages_, limit_} {
+    const auto card = lines_.row().card().memory().value;
     card_bytes_ = card ? card->total_bytes : total_bytes_;
     set_process_limit({});
   }
@@ -64,13 +66,13 @@ class device_ledger {
     return std::min(headroom_bytes, round_down(total_bytes_ / 32, 2_MiB));
   }
 
-  [[nodiscard]] attribution& books() noexcept { return books_; }
+  [[nodiscard]] attribution& lines() noexcept { return lines_; }
 
   /// The calling thread's context if it is on this device, else the primary one. The first call
-  /// books what the context holds, so do not hold `lock_growth`.
+  /// measures what the context holds, so do not hold `lock_growth`.
   CUcontext context() {
     if (CUcontext current = current_context_on(device_)) {
-      books_.look();
+      lines_.look();
       return current;
     }
     const std::lock_guard lock{retaining_};
@@ -78,23 +80,23 @@ class device_ledger {
     if (primary_ == nullptr || !exists) {
       std::optional<process_rows> before;
       if (!exists) {
-        before = books_.row().card().processes(process_list::compute).value;
+        before = lines_.row().card().processes(process_list::compute).value;
       }
       check(cuda().primary_context_retain(&primary_, device_), "creating the device's context");
       const context_scope scope{primary_};
-      books_.look(before);
+      lines_.look(before);
     }
     return primary_;
   }
 
-  /// Held from asking for `room_to_grow` until the pages are booked, so that two pools cannot both
-  /// take the same room. The innermost of a pool's locks.
+  /// Held from asking for `room_to_grow` until the pages are counted, so that two pools cannot both
+  /// take the same room. Take it before any arena's lock.
   [[nodiscard]] std::unique_lock<std::mutex> lock_growth() {
     return std::unique_lock{pages_.growth};
   }
 
   /// Hold this around the driver call that gives a page back and its `remove_pages`, or a
-  /// measurement in between would book the page to someone else.
+  /// measurement in between would put the page down to someone else.
   [[nodiscard]] release_scope begin_release() noexcept { return release_scope{pages_}; }
 
   [[nodiscard]] std::optional<std::size_t> process_limit() const noexcept {
@@ -149,7 +151,7 @@ class device_ledger {
   void drop_claim(std::size_t bytes) noexcept { claimed_ -= bytes; }
 
   /// What counts against the process's limit. Needs a current context on this device.
-  [[nodiscard]] std::size_t row_bytes() { return books_.limited_bytes(books_.read()); }
+  [[nodiscard]] std::size_t row_bytes() { return lines_.limited_bytes(lines_.read()); }
 
   /// By how much the row is over the process's limit. Needs a current context on this device, and
   /// makes no call if there is no limit.
@@ -159,7 +161,7 @@ class device_ledger {
   }
 
   /// The other processes on the card, largest first, each with its bytes. Empty if unknown.
-  [[nodiscard]] std::vector<process_memory> neighbours() { return books_.row().others(); }
+  [[nodiscard]] std::vector<process_memory> neighbours() { return lines_.row().others(); }
 
   /// Needs a current context on this device.
   [[nodiscard]] static std::size_t free_bytes() {
@@ -170,7 +172,10 @@ class device_ledger {
   }
 
   void add_pages(std::size_t bytes) noexcept { pages_.bytes += bytes; }
-  void remove_pages(std::size_t bytes) noexcept { pages_.bytes -= bytes; }
+  void remove_pages(std::size_t bytes) noexcept {
+    VRAMKIT_ASSERT(pages_.bytes >= bytes, "only counted pages are given back");
+    pages_.bytes -= bytes;
+  }
   [[nodiscard]] std::size_t page_bytes() const noexcept { return pages_.bytes; }
 
   void open_account(const std::shared_ptr<account>& opened) {
@@ -216,11 +221,11 @@ class device_ledger {
   page_count pages_;
   std::atomic<std::size_t> limit_{no_limit};
   std::atomic<std::size_t> claimed_{0};
-  attribution books_;
+  attribution lines_;
   std::mutex retaining_;
   CUcontext primary_ = nullptr;
   mutable std::mutex mutex_;
-  stable_list<std::weak_ptr<account>> accounts_;
+  std::list<std::weak_ptr<account>> accounts_;
 };
 
 }  // namespace detail

@@ -103,11 +103,11 @@ inline device_heap already_taken(const device_heap& heap, std::size_t bytes) {
 inline device_heap commit_heap(device_ledger& ledger, const measurement& watch,
                                std::size_t granted) {
   const room_claim claim{ledger, heap_demand(granted)};
-  attribution& books = ledger.books();
+  attribution& lines = ledger.lines();
   try {
     launch_heap_commit();
   } catch (const error& failure) {
-    watch.book("kept after a failed heap reservation", watch.change().value_or(0));
+    watch.add_to_line("kept after a failed heap reservation", watch.change().value_or(0));
     if (failure.driver_code() == CUDA_ERROR_OUT_OF_MEMORY ||
         failure.driver_code() == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES) {
       refuse(ledger, heap_demand(granted), memory_bound::device_memory);
@@ -115,20 +115,20 @@ inline device_heap commit_heap(device_ledger& ledger, const measurement& watch,
     throw;
   }
   device_heap heap{granted, std::nullopt};
-  books.set_heap(heap);  // first, so that the measurement leaves the heap's own line out
+  lines.set_heap(heap);  // first, so that the measurement leaves the heap's own line out
   if (const auto support = watch.change()) {
-    watch.book("support for in-kernel malloc", *support);
+    watch.add_to_line("support for in-kernel malloc", *support);
     const auto charged = static_cast<std::ptrdiff_t>(as_charged(granted)) + *support;
     heap.charged_bytes = static_cast<std::size_t>(std::max<std::ptrdiff_t>(charged, 0));
-    books.set_heap(heap);
+    lines.set_heap(heap);
   }
   return heap;
 }
 
 /// Unless it succeeds, the driver's limit is as it was.
 inline device_heap reserve_heap(device_ledger& ledger, std::size_t bytes) {
-  const measurement watch{ledger.books()};  // also makes concurrent reservations take turns
-  if (const device_heap heap = ledger.books().heap(); heap.granted_bytes != 0) {
+  const measurement watch{ledger.lines()};  // also makes concurrent reservations take turns
+  if (const device_heap heap = ledger.lines().heap(); heap.granted_bytes != 0) {
     return already_taken(heap, bytes);
   }
   const std::size_t previous = heap_limit();

@@ -21,8 +21,8 @@ class pinned_account {
   virtual std::size_t trim() = 0;
 };
 
-struct pinned_books {
-  static constexpr const char* process_key = "pinned_books";
+struct pinned_registry {
+  static constexpr const char* process_key = "pinned_registry";
   /// Null until the process first pins memory.
   std::atomic<pinned_account*> account{nullptr};
 };

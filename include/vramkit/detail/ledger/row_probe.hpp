@@ -3,13 +3,13 @@
 #include <vramkit/detail/bytes.hpp>
 #include <vramkit/detail/driver/context.hpp>
 #include <vramkit/detail/driver/nvml_device.hpp>
-#include <vramkit/detail/stable_list.hpp>
 
 #include <unistd.h>
 
 #include <array>
 #include <chrono>
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -80,38 +80,33 @@ class row_followers {
       const auto before = bytes_of_pid(last_, pid);
       return before && bytes_of_pid(rows, pid) == *before + held_now - held_before;
     };
-    streaks_.remove_if([&](const streak& known) { return !followed(known.pid); });
+    std::map<unsigned, unsigned> continued;
     for (const process_memory& row : rows) {
       if (followed(row.pid)) {
-        streak* known = streaks_.find_if([&](const streak& each) { return each.pid == row.pid; });
-        ++(known != nullptr ? *known : streaks_.emplace_back(row.pid)).moves;
+        continued[row.pid] = streaks_[row.pid] + 1;
       }
     }
+    streaks_.swap(continued);
     last_ = std::move(rows);
   }
 
   /// Empty while no row has followed for long enough, or several have.
   [[nodiscard]] std::optional<unsigned> proven_pid() const {
     std::optional<unsigned> proven;
-    for (const streak& known : streaks_) {
-      if (known.moves >= moves_for_proof) {
+    for (const auto& [pid, moves] : streaks_) {
+      if (moves >= moves_for_proof) {
         if (proven) {
           return std::nullopt;
         }
-        proven = known.pid;
+        proven = pid;
       }
     }
     return proven;
   }
 
  private:
-  struct streak {
-    unsigned pid;
-    unsigned moves = 0;
-  };
-
   process_rows last_;
-  stable_list<streak> streaks_;
+  std::map<unsigned, unsigned> streaks_;  // moves by id
 };
 
 /// Where this process's row is, or why that is not known.

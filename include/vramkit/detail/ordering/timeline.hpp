@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vramkit/detail/driver/event.hpp>
+#include <vramkit/detail/invariant.hpp>
 
 #include <algorithm>
 #include <array>
@@ -10,7 +11,8 @@ VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
 /// How far one stream's work has got, in rising tickets. An event stands for its own ticket and
-/// all before it. The stream's context must be current in every call that reaches the driver.
+/// all before it. Owns the events, under its arena's lock. The stream's context must be current in
+/// every call that reaches the driver.
 class timeline {
  public:
   /// Work up to this ticket is known to be done.
@@ -35,6 +37,7 @@ class timeline {
   }
 
   void commit_spare(std::uint64_t ticket) noexcept {
+    VRAMKIT_ASSERT(ticket > recorded_, "tickets rise");
     marks_[pending_].ticket = recorded_ = ticket;
     if (++pending_ == marks_.size()) {
       // Keep the oldest: a stream that the host always runs ahead of then still shows progress.
@@ -61,13 +64,14 @@ class timeline {
     }
   }
 
-  /// Makes `waiter`'s later work follow `ticket`, which is at most `recorded()`.
+  /// Makes `waiter`'s later work follow `ticket`.
   void order_before(CUstream waiter, std::uint64_t ticket) const {
     if (ticket <= completed_) {
       return;
     }
     const auto* covering = std::find_if(marks_.begin(), marks_.begin() + pending_,
                                         [&](const mark& known) { return known.ticket >= ticket; });
+    VRAMKIT_ASSERT(ticket <= recorded_, "only a ticket with an event can be waited for");
     check(cuda().stream_wait_event(waiter, covering->event.get(), 0), "ordering two streams");
   }
 

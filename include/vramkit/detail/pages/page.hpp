@@ -1,5 +1,6 @@
 #pragma once
 
+#include <vramkit/detail/invariant.hpp>
 #include <vramkit/detail/pages/page_mapping.hpp>
 
 #include <algorithm>
@@ -22,31 +23,10 @@ inline void grant_access(const page_budget& budget, CUdeviceptr address, std::si
   check_room(budget.access().grant(address, bytes), bytes, "granting access to pages");
 }
 
-/// Returns `take(rdma)`, which makes pages with that flag, maps them and grants access, and leaves
-/// nothing behind if it throws. Some drivers advertise RDMA and then fail on such pages.
-template <class Take>
-auto take_with_rdma_if_possible(const page_budget& budget, const Take& take) {
-  CUresult failure = CUDA_SUCCESS;
-  if (budget.access().asks_for_rdma()) {
-    try {
-      return take(true);
-    } catch (const lack_of_room&) {
-      failure = CUDA_ERROR_OUT_OF_MEMORY;
-    } catch (const error& refused) {
-      failure = static_cast<CUresult>(refused.driver_code());
-    }
-  }
-  auto taken = take(false);
-  if (failure != CUDA_SUCCESS) {  // only now is the flag shown to be the cause
-    budget.access().lose_rdma(failure);
-  }
-  return taken;
-}
-
 enum class page_kind : std::uint8_t {
   mapped,   // a physical handle, mapped at its home address
   segment,  // a cuMemAlloc range
-  loan,     // a block of another arena, which has booked it
+  loan,     // a block of another arena, which counts it
 };
 
 /// One block that is to be a segment of its own, whose end compute-sanitizer then knows.
@@ -60,42 +40,29 @@ struct checked_block {
   }
 };
 
-/// A page's arguments as one, for a map's `emplace`: `try_emplace` is far slower to compile.
-struct page_order {
-  page_kind kind;
-  CUdeviceptr address;
-  std::size_t bytes;
-  std::uint64_t serial;
-  page_budget* budget;
-  bool rdma = false;
-  const checked_block* only = nullptr;
-};
-
-/// Memory that is taken and given back whole, and booked for as long as it is held.
-/// Every call, the destructor too, needs the pool's context to be current.
+/// Owns memory that is taken and given back whole, and counts it for as long as it is held.
+/// Whatever holds the page guards it. Every call, the destructor too, needs the context to be
+/// current.
 class page {
  public:
-  /// For a segment, the driver chooses the address, and `only` may say what it is to hold.
-  page(page_kind kind, CUdeviceptr address, std::size_t bytes, std::uint64_t serial,
-       page_budget& budget, bool rdma = false, const checked_block* only = nullptr)
-      : kind_{kind}, address_{address}, bytes_{bytes}, serial_{serial}, budget_{&budget} {
-    if (kind == page_kind::loan) {
-      return;
-    }
+  /// A handle, not yet mapped.
+  page(page_budget& budget, CUdeviceptr home, std::size_t bytes, bool rdma)
+      : kind_{page_kind::mapped}, address_{home}, bytes_{bytes}, budget_{&budget} {
     const CUmemAllocationProp properties = page_properties(budget.ledger().device(), rdma);
-    check_room(kind == page_kind::segment ? take_segment(only)
-                                          : api_->page_create(&handle_, bytes, &properties, 0),
-               bytes, "taking device memory");
-    held_ = true;
-    budget.add(bytes);
-    lacks_rdma_ = kind == page_kind::mapped && !rdma;
+    count_if_taken(api_->page_create(&handle_, bytes, &properties, 0));
+    lacks_rdma_ = !rdma;
     if (lacks_rdma_) {
       budget.access().add_page_without_rdma();
     }
   }
-  explicit page(const page_order& order)
-      : page{order.kind,    order.address, order.bytes, order.serial,
-             *order.budget, order.rdma,    order.only} {}
+  /// A segment, whose address the driver chooses. `only` may say what it is to hold.
+  page(page_budget& budget, std::size_t bytes, const checked_block* only)
+      : kind_{page_kind::segment}, bytes_{bytes}, budget_{&budget} {
+    count_if_taken(take_segment(only));
+  }
+  /// A loan.
+  page(CUdeviceptr address, std::size_t bytes)
+      : kind_{page_kind::loan}, address_{address}, bytes_{bytes} {}
   page(const page&) = delete;
   page& operator=(const page&) = delete;
 
@@ -113,8 +80,9 @@ class page {
   [[nodiscard]] CUdeviceptr address() const noexcept { return address_; }
   [[nodiscard]] CUdeviceptr end() const noexcept { return address_ + bytes_; }
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
-  /// Rises with each page that an arena makes.
+  /// Rises with each page that its range adopts.
   [[nodiscard]] std::uint64_t serial() const noexcept { return serial_; }
+  void set_serial(std::uint64_t serial) noexcept { serial_ = serial; }
 
   void map_at(CUdeviceptr address, page_mapping& mapping) const {
     mapping.map(handle_, address, bytes_, budget_->access());
@@ -127,6 +95,7 @@ class page {
     if (!held_) {
       return CUDA_SUCCESS;
     }
+    VRAMKIT_ASSERT(!home_.is_mapped(), "a page is unmapped before it is given back");
     const release_scope releasing = budget_->ledger().begin_release();
     CUresult result = CUDA_SUCCESS;
     if (kind_ != page_kind::segment) {
@@ -142,6 +111,12 @@ class page {
   }
 
  private:
+  void count_if_taken(CUresult result) {
+    check_room(result, bytes_, "taking device memory");
+    held_ = true;
+    budget_->add(bytes_);
+  }
+
   CUresult take_segment(const checked_block* only) noexcept {
     const std::size_t front = only != nullptr ? only->front_bytes() : 0;
     const CUresult result =
@@ -156,12 +131,12 @@ class page {
   page_kind kind_;
   bool held_ = false;
   bool lacks_rdma_ = false;
-  CUdeviceptr address_;
+  CUdeviceptr address_ = 0;
   CUdeviceptr segment_ = 0;
   std::size_t bytes_;
-  std::uint64_t serial_;
+  std::uint64_t serial_ = 0;
   CUmemGenericAllocationHandle handle_ = 0;
-  page_budget* budget_;
+  page_budget* budget_ = nullptr;
   page_mapping home_;
 };
 

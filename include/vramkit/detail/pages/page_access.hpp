@@ -10,7 +10,7 @@ VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
 /// Who may reach one pool's pages: its own device, its peers, and RDMA. It lists every mapping of
-/// those pages, so that a new peer reaches the old ones too.
+/// those pages, so that a new peer reaches the old ones too. Its own lock guards that list.
 class page_access {
  public:
   static constexpr int most_devices = 64;

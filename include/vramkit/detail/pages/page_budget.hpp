@@ -1,29 +1,23 @@
 #pragma once
 
 #include <vramkit/detail/ledger/device_ledger.hpp>
+#include <vramkit/detail/ledger/make_room.hpp>
 #include <vramkit/detail/pages/page_access.hpp>
 
+#include <algorithm>
 #include <atomic>
-#include <exception>
 #include <optional>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// Growth met a bound. The pool catches this, and makes room or throws `out_of_memory`.
-struct lack_of_room : std::exception {
-  lack_of_room(memory_bound hit, std::size_t missing) : bound{hit}, missing_bytes{missing} {}
-  memory_bound bound;
-  std::size_t missing_bytes;
-};
-
-/// One pool's count of its pages, against its own limit and the ledger's.
+/// One account's count of its pages, against its pool's limit and the ledger's. All atomic.
 class page_budget {
  public:
   page_budget(device_ledger& ledger, std::optional<std::size_t> limit)
       : ledger_{&ledger}, limit_{limit} {}
 
-  /// For pages that count against a pool's limit but are not the pool's. They have its peers.
+  /// For an attached account, which shares the pool's limit and its peers.
   explicit page_budget(page_budget* host)
       : ledger_{host->ledger_},
         limit_{host->limit_},
@@ -34,15 +28,29 @@ class page_budget {
   [[nodiscard]] page_access& access() const noexcept { return *access_; }
   [[nodiscard]] std::optional<std::size_t> limit() const noexcept { return limit_; }
   [[nodiscard]] std::size_t held_bytes() const noexcept { return held_; }
-  [[nodiscard]] std::size_t peak_bytes() const noexcept { return peak_; }
-
-  /// What others hold against this one's limit.
-  [[nodiscard]] std::size_t guest_bytes() const noexcept {
-    return subtract_or_zero(*limited_, held_);
-  }
 
   [[nodiscard]] std::size_t left_under_limit() const noexcept {
     return subtract_or_zero(limit_.value_or(max_request_bytes), *limited_);
+  }
+
+  /// The most that could ever be held.
+  [[nodiscard]] std::size_t most_bytes() const noexcept {
+    return std::min(ledger_->total_bytes(), limit_.value_or(SIZE_MAX));
+  }
+
+  /// For blocks that asked for `in_use` bytes and take up `placed`. Other threads may have changed
+  /// some of the counts since, so each is raised to the one that it includes.
+  [[nodiscard]] pool_stats stats_for(std::size_t in_use, std::size_t placed,
+                                     std::size_t blocks) const noexcept {
+    pool_stats now;
+    now.in_use_bytes = in_use;
+    now.rounding_bytes = subtract_or_zero(placed, in_use);
+    now.held_bytes = std::max(held_bytes(), in_use + now.rounding_bytes);
+    now.idle_bytes = now.held_bytes - in_use - now.rounding_bytes;
+    now.peak_held_bytes = std::max<std::size_t>(peak_, now.held_bytes);
+    now.live_blocks = blocks;
+    now.limit_bytes = limit_;
+    return now;
   }
 
   /// Holds only while the ledger's growth lock does.
@@ -82,8 +90,8 @@ class page_budget {
   std::atomic<bool> context_ended_{false};
   std::atomic<std::size_t> held_{0};
   std::atomic<std::size_t> peak_{0};
-  std::atomic<std::size_t> held_with_guests_{0};
-  std::atomic<std::size_t>* limited_ = &held_with_guests_;
+  std::atomic<std::size_t> held_with_attached_{0};
+  std::atomic<std::size_t>* limited_ = &held_with_attached_;
   page_access own_access_{ledger_->device()};
   page_access* access_ = &own_access_;
 };

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <vramkit/detail/invariant.hpp>
 #include <vramkit/detail/pages/page_budget.hpp>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// One page at one address, or nothing yet. While it is mapped, its pool's new peers reach it.
+/// Owns the mapping of one page at one address, or nothing yet. While it is mapped, its pool's new
+/// peers reach it.
 class page_mapping {
  public:
   page_mapping() = default;
@@ -13,10 +15,11 @@ class page_mapping {
   page_mapping& operator=(const page_mapping&) = delete;
   ~page_mapping() { drop(); }
 
-  [[nodiscard]] CUdeviceptr address() const noexcept { return place_.address; }
+  [[nodiscard]] bool is_mapped() const noexcept { return access_ != nullptr; }
 
   void map(CUmemGenericAllocationHandle handle, CUdeviceptr address, std::size_t bytes,
            page_access& access) {
+    VRAMKIT_ASSERT(!is_mapped(), "a mapping shows one page");
     check_room(api_->page_map(address, bytes, 0, handle, 0), bytes, "mapping a page");
     place_ = {address, bytes};
     access_ = &access;

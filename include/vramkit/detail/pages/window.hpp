@@ -1,55 +1,81 @@
 #pragma once
 
 #include <vramkit/detail/pages/address_range.hpp>
+#include <vramkit/detail/pages/mapped_range.hpp>
 #include <vramkit/detail/pages/page.hpp>
 
-#include <algorithm>
+#include <cstddef>
+#include <list>
 #include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// A second mapping that puts scattered pages side by side. It costs no memory.
+/// Owns what has been taken out of use and is yet to be given back, so that the unmapping, which
+/// may wait for the device, can happen with no arena locked. Filling it cannot fail. Its members
+/// end in the order that the driver needs, last to first.
+struct departures {
+  page_set pages;
+  std::list<address_range> addresses;
+  std::list<page_mapping> mappings;
+
+  [[nodiscard]] bool empty() const noexcept {
+    return pages.empty() && addresses.empty() && mappings.empty();
+  }
+};
+
+/// A second mapping that puts scattered pages side by side. It costs no memory. Owns its addresses
+/// and mappings, but not the pages, and leaves all unmapping to `departures`.
 class window {
  public:
   struct slot {
-    const page* shown = nullptr;  // null once unmapped
-    page_mapping mapping;
+    const page* shown;  // null once it has left
+    CUdeviceptr address;
+    std::list<page_mapping>::iterator mapping;
   };
 
-  template <class PageAt>
-  window(std::size_t count, const PageAt& page_at, std::size_t bytes, std::size_t alignment,
-         const page_budget& budget)
-      : range_{bytes, bytes, alignment}, slots_(count) {
-    CUdeviceptr address = range_.address();
-    for (std::size_t index = 0; index < count; ++index) {
-      const page* shown = page_at(index);
-      shown->map_at(address, slots_[index].mapping);
-      slots_[index].shown = shown;
+  window(std::size_t bytes, std::size_t alignment) {
+    addresses_.emplace_back(bytes, bytes, alignment);
+  }
+
+  /// If it throws, `close` the window.
+  void show(const std::vector<const page*>& pages, const page_budget& budget) {
+    slots_.reserve(pages.size());
+    const address_range& range = addresses_.front();
+    CUdeviceptr address = range.address();
+    for (const page* shown : pages) {
+      slots_.push_back({shown, address, mappings_.emplace(mappings_.end())});
+      shown->map_at(address, mappings_.back());
       address += shown->bytes();
     }
-    grant_access(budget, range_.address(), bytes);
+    VRAMKIT_ASSERT(address == range.address() + range.bytes(), "a window's pages fill it");
+    grant_access(budget, range.address(), range.bytes());
   }
 
   [[nodiscard]] const std::vector<slot>& slots() const noexcept { return slots_; }
+  [[nodiscard]] bool is_closed() const noexcept { return addresses_.empty(); }
 
-  [[nodiscard]] bool empty() const noexcept {
-    return std::all_of(slots_.begin(), slots_.end(),
-                       [](const slot& known) { return known.shown == nullptr; });
-  }
-
+  /// Stops showing the chosen pages, and closes with the last one.
   template <class Predicate>
-  void unmap_if(const Predicate& chosen) {
+  void hide_if(const Predicate& chosen, departures& out) noexcept {
     for (slot& mapped : slots_) {
       if (mapped.shown != nullptr && chosen(*mapped.shown)) {
-        mapped.mapping.unmap();
+        out.mappings.splice(out.mappings.end(), mappings_, mapped.mapping);
         mapped.shown = nullptr;
       }
     }
+    if (mappings_.empty()) {
+      out.addresses.splice(out.addresses.end(), addresses_);
+    }
+  }
+
+  void close(departures& out) noexcept {
+    hide_if([](const page&) { return true; }, out);
   }
 
  private:
-  address_range range_;
+  std::list<address_range> addresses_;  // of one, to leave without allocating
+  std::list<page_mapping> mappings_;
   std::vector<slot> slots_;
 };
 

@@ -10,7 +10,7 @@ VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
 /// Leads from an address to its live block. Chained through the extents, so it allocates only to
-/// grow.
+/// grow. Its arena's lock guards it.
 class block_table {
  public:
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
@@ -35,6 +35,7 @@ class block_table {
   }
 
   void insert(extent* block) noexcept {
+    VRAMKIT_ASSERT(find(block->address) == nullptr, "no two blocks start at one address");
     link(block);
     ++size_;
   }

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <vramkit/detail/bytes.hpp>
-#include <vramkit/detail/stable_list.hpp>
+#include <vramkit/detail/invariant.hpp>
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <list>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
@@ -22,13 +23,13 @@ constexpr std::uint32_t granules_in(std::size_t bytes) {
 /// Orders a stream's frees: a hole may change hands once its ticket's work is done. 0 always is.
 using ticket_number = std::uint64_t;
 
-struct block_hold;
+struct block_uses;
 
 /// A stretch of addresses: a hole on some owner's list, or a block. One cache line.
 struct alignas(64) extent {
   // Values of `owner` that are no list's id.
   static constexpr std::uint32_t live = UINT32_MAX;
-  static constexpr std::uint32_t stitched = UINT32_MAX - 1;  // live, on borrowed pages
+  static constexpr std::uint32_t stitched = UINT32_MAX - 1;  // live, seen through a window
   static constexpr std::uint32_t withheld = UINT32_MAX - 2;  // neither free nor the user's
 
   std::uint64_t address = 0;
@@ -39,7 +40,7 @@ struct alignas(64) extent {
   extent* next = nullptr;  // in a hole's bin, or a block's bucket
   union {
     extent** pointer_here = nullptr;  // in a hole's bin
-    block_hold* hold;                 // of a block, or null
+    block_uses* uses;                 // of a block, or null
   };
   union {
     ticket_number ticket = 0;       // of a hole
@@ -58,7 +59,7 @@ struct alignas(64) extent {
   [[nodiscard]] bool is_hole() const noexcept { return owner < withheld; }
 };
 
-/// Hands out extents whose addresses never change.
+/// Owns extents, whose addresses never change.
 class extent_store {
  public:
   /// Afterwards `count` calls of `take` cannot fail.
@@ -69,6 +70,7 @@ class extent_store {
   }
 
   extent* take() noexcept {
+    VRAMKIT_ASSERT(spare_count_ > 0, "extents are reserved before they are split off");
     extent* taken = spare_;
     spare_ = taken->next;
     --spare_count_;
@@ -97,7 +99,7 @@ class extent_store {
 
   extent* spare_ = nullptr;
   std::size_t spare_count_ = 0;
-  stable_list<chunk> chunks_;
+  std::list<chunk> chunks_;
 };
 
 }  // namespace detail

@@ -36,6 +36,7 @@ class hole_list {
 
   // These two avoid branches, which real workloads make unpredictable.
   void insert(extent* hole) noexcept {
+    VRAMKIT_ASSERT(hole->granules > 0, "no hole is empty");
     const unsigned bin = bin_of(hole->granules);
     hole->owner = id_;
     hole->pointer_here = &heads_[bin];
@@ -50,6 +51,7 @@ class hole_list {
   }
 
   void remove(extent* hole) noexcept {
+    VRAMKIT_ASSERT(hole->owner == id_ && *hole->pointer_here == hole, "a hole leaves its own list");
     const unsigned bin = bin_of(hole->granules);
     *hole->pointer_here = hole->next;
     hole->next->pointer_here = hole->pointer_here;
@@ -84,6 +86,13 @@ class hole_list {
         visit(hole);
       }
     }
+  }
+
+  /// Takes time linear in the holes.
+  [[nodiscard]] std::size_t count_bytes() const noexcept {
+    std::size_t bytes = 0;
+    for_each([&](const extent* hole) { bytes += hole->bytes(); });
+    return bytes;
   }
 
   /// Whether `tail_bytes` would stay within `most` with the block freed. Tails that it joins

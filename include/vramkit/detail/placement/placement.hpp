@@ -1,15 +1,16 @@
 #pragma once
 
 #include <vramkit/detail/placement/hole_list.hpp>
-#include <vramkit/detail/stable_list.hpp>
 
 #include <algorithm>
+#include <list>
 #include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// Which addresses are free, and for whom. Holes merge only with holes of the same owner.
+/// Which addresses are free, and for whom. Holes merge only with holes of the same owner. Owns the
+/// extents and the owners' lists, under its arena's lock.
 ///
 /// Only `add_owner` and `reserve` allocate: reserve the extents that a step may split off first.
 class placement {
@@ -20,9 +21,10 @@ class placement {
   }
 
   [[nodiscard]] hole_list& owner_of(const extent& hole) const noexcept {
+    VRAMKIT_ASSERT(hole.is_hole(), "only a hole has an owner");
     return *by_id_[hole.owner];
   }
-  [[nodiscard]] const stable_list<hole_list>& owners() const noexcept { return owners_; }
+  [[nodiscard]] const std::list<hole_list>& owners() const noexcept { return owners_; }
   [[nodiscard]] std::size_t extent_count() const noexcept { return store_.taken_count(); }
 
   void reserve(std::size_t extents) { store_.reserve(extents); }
@@ -36,8 +38,11 @@ class placement {
     return range;
   }
 
-  /// Forgets a withheld extent that is a whole range.
-  void remove_range(extent* range) noexcept { store_.put_back(range); }
+  void remove_range(extent* range) noexcept {
+    VRAMKIT_ASSERT(range->before == nullptr && range->after == nullptr && !range->is_hole(),
+                   "only a whole range that is no hole is forgotten");
+    store_.put_back(range);
+  }
 
   /// Withholds the front of a fitting hole, or returns null. Splits off up to two extents.
   [[gnu::flatten]] extent* take_fit(hole_list& holes, std::size_t bytes,
@@ -78,6 +83,7 @@ class placement {
 
   /// Splits a hole in two at an address inside it, and returns the second. Splits off one extent.
   extent* cut(extent* hole, std::uint64_t address) noexcept {
+    VRAMKIT_ASSERT(hole->address < address && address < hole->end(), "a cut lies inside its hole");
     hole_list& holes = owner_of(*hole);
     holes.remove(hole);
     extent* second = split(hole, granules_in(address - hole->address), holes);
@@ -90,6 +96,7 @@ class placement {
 
   /// Makes an extent that is on no list a hole, and returns what it merged into.
   extent* release(extent* freed, hole_list& holes, ticket_number ticket) noexcept {
+    VRAMKIT_ASSERT(ticket <= holes.open_ticket(), "a ticket is one that its owner gave out");
     freed->ticket = ticket;
     freed->before_tail = 0;
     freed->after_tail = 0;
@@ -156,6 +163,7 @@ class placement {
 
   void absorb_next(extent* first) noexcept {
     extent* second = first->after;
+    VRAMKIT_ASSERT(first->end() == second->address, "neighbours touch");
     first->granules += second->granules;
     first->after = second->after;
     if (first->after != nullptr) {
@@ -165,7 +173,7 @@ class placement {
   }
 
   extent_store store_;
-  stable_list<hole_list> owners_;
+  std::list<hole_list> owners_;
   std::vector<hole_list*> by_id_;
 };
 

@@ -2,38 +2,36 @@
 
 #include <vramkit/detail/placement/placement.hpp>
 
-#include <stdexcept>
-#include <string>
-
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// Throws `std::logic_error`, naming the broken rule, unless every hole and list is consistent.
+/// Checks an extent's place among its neighbours.
+inline void validate(const extent& known) {
+  require_invariant(known.before == nullptr ||
+                        (known.before->after == &known && known.before->end() == known.address),
+                    "an extent starts where its neighbour ends");
+  require_invariant(known.after == nullptr ||
+                        (known.after->before == &known && known.after->address == known.end()),
+                    "an extent ends where its neighbour starts");
+}
+
+/// Checks every hole and list.
 inline void validate(const placement& space) {
-  const auto require = [](bool holds, const char* rule) {
-    if (!holds) {
-      throw std::logic_error{std::string{"vramkit: placement is broken: "} + rule};
-    }
-  };
   for (const hole_list& holes : space.owners()) {
     std::size_t tail_bytes = 0;
     holes.for_each([&](const extent* hole) {
-      require(hole->owner == holes.id(), "a hole is on another owner's list");
-      require(hole->granules > 0, "a hole is empty");
-      require(holes.find((hole->granules + 1) / 2) != nullptr, "a hole cannot be found");
-      require(*hole->pointer_here == hole, "a bin's links disagree");
-      require(hole->before == nullptr ||
-                  (hole->before->after == hole && hole->before->end() == hole->address),
-              "a hole does not start where its neighbour ends");
-      require(hole->after == nullptr ||
-                  (hole->after->before == hole && hole->after->address == hole->end()),
-              "a hole does not end where its neighbour starts");
-      require(hole->ticket <= holes.open_ticket(), "a hole's ticket was never given out");
-      require(!holes.has_tail(*hole) || hole->before_tail + hole->after_tail < hole->granules,
-              "a hole has an open ticket and no tail");
+      validate(*hole);
+      require_invariant(hole->owner == holes.id() && *hole->pointer_here == hole,
+                        "a hole is on its owner's list");
+      require_invariant(hole->granules > 0 && holes.find((hole->granules + 1) / 2) != nullptr,
+                        "a hole can be found");
+      require_invariant(hole->ticket <= holes.open_ticket(), "a hole's ticket was given out");
+      require_invariant(
+          !holes.has_tail(*hole) || hole->before_tail + hole->after_tail < hole->granules,
+          "a hole with an open ticket has a tail");
       tail_bytes += holes.tail_of(*hole) * granule_bytes;
     });
-    require(tail_bytes == holes.tail_bytes(), "the tails do not add up");
+    require_invariant(tail_bytes == holes.tail_bytes(), "the tails add up");
   }
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <vramkit/detail/process_wide.hpp>
-#include <vramkit/detail/stable_list.hpp>
 #include <vramkit/detail/text.hpp>
 
 #include <cuda.h>
@@ -12,6 +11,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstring>
+#include <map>
 #include <mutex>
 #include <stdexcept>
 #include <string>
@@ -34,8 +34,7 @@ inline std::string quote_tag(std::string_view tag) {
 /// loses none. The file stays open for as long as the process lives.
 class allocation_log {
  public:
-  explicit allocation_log(const std::string& path)
-      : path_{path}, file_{std::fopen(path.c_str(), "we")} {
+  explicit allocation_log(const std::string& path) : file_{std::fopen(path.c_str(), "we")} {
     if (file_ == nullptr) {
       // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc's is safe for known errors
       const std::string reason = std::strerror(errno);
@@ -44,8 +43,6 @@ class allocation_log {
     }
     flush(std::fputs("Thread,Time,Action,Pointer,Size,Stream,Tag\n", file_));
   }
-
-  [[nodiscard]] const std::string& path() const noexcept { return path_; }
 
   void write(const char* action, CUdeviceptr address, std::size_t bytes, CUstream stream,
              std::string_view tag) noexcept {
@@ -78,15 +75,15 @@ class allocation_log {
     }
   }
 
-  std::string path_;
   std::FILE* file_;
   std::atomic<bool> failed_{false};
 };
 
+/// Owns every log, under its own lock.
 struct allocation_logs {
   static constexpr const char* process_key = "allocation_logs";
   std::mutex mutex;
-  stable_list<allocation_log> opened;
+  std::map<std::string, allocation_log> opened;  // by path
 };
 
 /// Pools that name the same path share one log. Null for an empty path.
@@ -97,9 +94,7 @@ inline allocation_log* open_log(const std::string& pattern, int device) {
   const std::string path = replace_all(with_pid(pattern), "{device}", std::to_string(device));
   auto& all = process_wide<allocation_logs>();
   const std::lock_guard lock{all.mutex};
-  allocation_log* known =
-      all.opened.find_if([&](const allocation_log& log) { return log.path() == path; });
-  return known != nullptr ? known : &all.opened.emplace_back(path);
+  return &all.opened.try_emplace(path, path).first->second;
 }
 
 }  // namespace detail

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <vramkit/detail/pool/arena.hpp>
-#include <vramkit/detail/stable_list.hpp>
 
 #include <array>
 #include <atomic>
+#include <list>
 #include <mutex>
 
 VRAMKIT_NAMESPACE_BEGIN
@@ -13,15 +13,13 @@ namespace detail {
 /// Smaller blocks live apart, on the smallest pages, so that they pin little.
 inline constexpr std::size_t large_block_bytes = 1_MiB;
 
-using arena_lock = std::unique_lock<arena>;
-
-/// A pool's arenas: one for large blocks, and as many for small ones as threads have collided.
-/// No thread holds two arenas' locks at once.
+/// Owns a pool's arenas: one for large blocks, and as many for small ones as threads have collided.
+/// Its own lock guards the making of one. No thread holds two arenas' locks at once.
 class arena_set {
  public:
   static constexpr std::size_t small_count = 16;
 
-  arena_set(const context_ref& context, const backing_options& options)
+  arena_set(const context_ref& context, const arena_options& options)
       : context_{context}, small_options_{options}, large_{context, options} {
     small_options_.for_large_blocks = false;
     arenas_.back() = &large_;
@@ -126,10 +124,10 @@ class arena_set {
 
   std::array<std::atomic<arena*>, small_count + 1> arenas_{};
   context_ref context_;
-  backing_options small_options_;
+  arena_options small_options_;
   std::mutex making_;
   arena large_;
-  stable_list<arena> small_;
+  std::list<arena> small_;
 };
 
 }  // namespace detail

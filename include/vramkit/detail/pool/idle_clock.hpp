@@ -1,24 +1,24 @@
 #pragma once
 
 #include <vramkit/detail/process_wide.hpp>
-#include <vramkit/detail/stable_list.hpp>
-#include <vramkit/detail/std_function.hpp>
 
-#include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <cstdlib>
+#include <functional>
+#include <list>
 #include <mutex>
-#include <system_error>
+#include <thread>
 #include <utility>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
 /// The one thread that gives idle pages back. It starts with the first pool that has an idle time,
-/// and ends at exit, before the driver does.
+/// and ends at exit, before the driver does. Its own lock guards the timers, but not their ticks.
 class idle_clock {
  public:
   static constexpr const char* process_key = "idle_clock";
@@ -31,10 +31,10 @@ class idle_clock {
       if (std::atexit([] { process_wide<idle_clock>().stop(); }) != 0) {
         throw std::bad_alloc{};
       }
-      start();
+      thread_ = std::thread{[this] { run(); }};
       owner_ = getpid();
     }
-    timers_.emplace_back(clock::now() + period, period, std::move(tick));
+    timers_.push_back({clock::now() + period, period, std::move(tick)});
     changed_.notify_one();
   }
 
@@ -45,31 +45,13 @@ class idle_clock {
     std::function<bool()> tick;
   };
 
-  /// Not with `std::thread`, which is slow to compile.
-  void start() {
-    const auto enter = [](void* self) noexcept -> void* {
-      static_cast<idle_clock*>(self)->run();
-      return nullptr;
-    };
-    if (const int failure = pthread_create(&thread_, nullptr, enter, this)) {
-      throw std::system_error{failure, std::generic_category(),
-                              "vramkit: starting the idle thread"};
-    }
-  }
-
-  timer* soonest() noexcept {
-    timer* found = nullptr;
-    for (timer& each : timers_) {
-      found = found == nullptr || each.due < found->due ? &each : found;
-    }
-    return found;
-  }
-
   void run() {
     std::unique_lock lock{mutex_};
     while (!stopping_) {
-      timer* next = soonest();
-      if (next == nullptr) {
+      const auto next =
+          std::min_element(timers_.begin(), timers_.end(),
+                           [](const timer& a, const timer& b) { return a.due < b.due; });
+      if (next == timers_.end()) {
         changed_.wait(lock);
       } else if (clock::now() < next->due) {
         changed_.wait_until(lock, next->due);
@@ -79,7 +61,7 @@ class idle_clock {
         lock.lock();
         next->due = clock::now() + next->period;
         if (!again) {
-          timers_.erase(*next);
+          timers_.erase(next);
         }
       }
     }
@@ -93,13 +75,13 @@ class idle_clock {
       return;
     }
     changed_.notify_one();
-    pthread_join(thread_, nullptr);
+    thread_.join();
   }
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  stable_list<timer> timers_;
-  pthread_t thread_{};
+  std::list<timer> timers_;
+  std::thread thread_;
   pid_t owner_ = 0;
   bool stopping_ = false;
 };

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <vramkit/detail/ledger/tags.hpp>
 #include <vramkit/detail/placement/extent.hpp>
 #include <vramkit/detail/pool/allocation_log.hpp>
-#include <vramkit/detail/pool/tags.hpp>
 
 #include <new>
 #include <string_view>
@@ -15,7 +15,7 @@ class observers {
  public:
   explicit observers(allocation_log* log) : log_{log} {}
 
-  [[nodiscard]] const tag_book& tags() const noexcept { return tags_; }
+  [[nodiscard]] const tag_counts& tags() const noexcept { return tags_; }
   [[nodiscard]] std::string_view tag_of(const extent& block) const noexcept {
     return names_->text_of(block.tag);
   }
@@ -67,7 +67,7 @@ class observers {
  private:
   allocation_log* log_;
   const tag_names* names_ = &process_wide<tag_names>();
-  tag_book tags_;
+  tag_counts tags_;
 };
 
 }  // namespace detail

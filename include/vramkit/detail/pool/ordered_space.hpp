@@ -1,94 +1,84 @@
 #pragma once
 
-#include <vramkit/detail/pool/lanes.hpp>
+#include <vramkit/detail/ordering/stream_order.hpp>
+#include <vramkit/detail/placement/placement.hpp>
+#include <vramkit/detail/placement/validate.hpp>
+#include <vramkit/detail/pool/lane.hpp>
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
+#include <exception>
+#include <list>
+#include <map>
+#include <utility>
 #include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// Placement joined with ordering. A hole belongs to the stream that freed it, which may reuse it
-/// at once. When the work ahead of that free is known to be done, the hole becomes anyone's.
+/// Placement joined with ordering: owns an arena's extents and lanes, under the arena's lock. It
+/// knows how far the work behind each hole has got. Who may then have it is `reuse_policy`'s
+/// affair.
 class ordered_space {
  public:
-  explicit ordered_space(const context_ref& context) : context_{context} {}
+  explicit ordered_space(const context_ref& context) : context_{context} {
+    active_.push_back(unknown_ = &add_lane());
+    recent_.fill(unknown_);
+  }
   ordered_space(const ordered_space&) = delete;
   ordered_space& operator=(const ordered_space&) = delete;
   ~ordered_space() = default;
 
   [[nodiscard]] placement& extents() noexcept { return extents_; }
-  [[nodiscard]] const lane_table& lanes() const noexcept { return lanes_; }
   /// Reserved addresses with no page under them.
   [[nodiscard]] hole_list& gaps() const noexcept { return *gaps_; }
   /// Holes with no work pending.
   [[nodiscard]] hole_list& settled() const noexcept { return *settled_; }
+  /// For frees whose domain could not be told. Only a context-wide wait completes them.
+  [[nodiscard]] lane& unknown_lane() const noexcept { return *unknown_; }
+  /// That one, and one for each domain.
+  [[nodiscard]] const std::vector<lane*>& lanes() const noexcept { return active_; }
+  [[nodiscard]] lane& lane_of(const extent& hole) const noexcept { return *by_owner_[hole.owner]; }
 
-  lane& lane_of(const stream_identity& stream) {
-    lane* recent = lanes_.find_recent(stream.id);
-    return recent != nullptr ? *recent : find_or_open(stream);
+  lane& lane_of(const domain& work) {
+    VRAMKIT_ASSERT(work.id != domain::unread, "only a domain that was told has a lane");
+    lane* recent = recent_[work.id % recent_.size()];
+    return recent->id == work.id ? *recent : find_or_open(work);
   }
 
-  /// Whether any hole is not the lane's.
-  [[nodiscard]] bool is_shared(const lane& own) const noexcept {
-    const auto has_holes = [&](const lane* other) {
-      return other != &own && !other->holes->empty();
-    };
-    return !settled_->empty() ||
-           std::any_of(lanes_.active().begin(), lanes_.active().end(), has_holes);
-  }
-
-  /// A withheld extent that needs no wait, or null. Splits off up to two extents.
-  extent* take_fit(lane& own, std::size_t bytes, std::size_t alignment) noexcept {
-    extent* taken = extents_.take_fit(*own.holes, bytes, alignment);
-    return taken != nullptr ? taken : extents_.take_fit(*settled_, bytes, alignment);
-  }
-
-  /// Frees an extent behind the work queued so far on the lane's stream.
+  /// Frees an extent behind the domain's work so far.
   void release(extent* freed, lane& own) noexcept {
     extents_.release(freed, *own.holes, own.holes->open_ticket());
   }
 
-  /// Follows `release`. An event costs more than all the rest of a free, so a stream that frees
-  /// often goes without until its tail passes `max_tail_bytes` or `frees_per_event`.
-  void finish_free(lane& own, const stream_identity& stream, std::size_t max_tail_bytes) noexcept {
-    if (own.frees_before_event == 0 || own.holes->tail_bytes() > max_tail_bytes) {
-      record(own, stream);
-      return;
+  /// Covers the lane's frees with an event, and says whether it did. If not, they are done already,
+  /// or stay the domain's alone.
+  bool record(lane& own, const domain& work) noexcept {
+    if (&own == unknown_) {
+      return false;
     }
-    --own.frees_before_event;
-    if (stream.owner != nullptr && !own.kept_stream) {
-      own.kept_stream = stream.owner->weak_from_this().lock();
-    }
-  }
-
-  /// Covers the lane's frees with an event. If that fails they stay this stream's alone.
-  [[gnu::noinline]] void record(lane& own, const stream_identity& stream) noexcept {
-    if (&own == &lanes_.unknown()) {
-      return;
-    }
-    if (stream.has_no_work()) {
+    if (work.is_idle()) {
       own.progress.complete(own.holes->close_ticket());
-      return;
+      return false;
     }
     try {
       const context_scope scope{context_};
-      if (stream.handle == CU_STREAM_LEGACY && !accepts_events(stream.handle)) {
-        return;
+      if (work.handle == CU_STREAM_LEGACY && !accepts_events(work.handle)) {
+        return false;
       }
-      own.progress.record(stream.handle, own.holes->open_ticket());
+      own.progress.record(work.handle, own.holes->open_ticket());
       own.holes->close_ticket();
+      return true;
     } catch (const std::exception&) {
-      return;
+      return false;
     }
-    lanes_.count_eager_free(own);
-    own.frees_before_event = own.hot ? frees_per_event : 0;
   }
 
   /// Moves the holes whose work is done, from every lane but `except`, to `settled()`.
   /// Needs the context to be current, and a `relaxed_capture_scope`.
   void settle(const lane* except) {
-    for (lane* other : lanes_.active()) {
+    for (lane* other : active_) {
       if (other != except) {
         record_for_owned_stream(*other);
         other->progress.poll();
@@ -111,42 +101,114 @@ class ordered_space {
   }
 
   /// Closes every open ticket ahead of a context-wide wait, and lists what that wait completes.
-  void seal(std::vector<lane_mark>& pending) {
-    for (lane* known : lanes_.active()) {
+  [[nodiscard]] std::vector<lane_ticket> seal() {
+    std::vector<lane_ticket> pending;
+    for (lane* known : active_) {
       if (known->holes->tail_bytes() > 0) {
         known->holes->close_ticket();
       }
-      if (const ticket_number last = known->holes->open_ticket() - 1;
-          known->progress.completed() < last) {
-        pending.push_back({known, last});
+      if (const lane_ticket last{known, known->holes->open_ticket() - 1}; !last.is_done()) {
+        pending.push_back(last);
       }
     }
+    return pending;
+  }
+
+  [[nodiscard]] std::size_t hot_lanes() const noexcept { return hot_count_; }
+  void make_hot(lane& busy) noexcept { hot_count_ += std::exchange(busy.hot, true) ? 0 : 1; }
+
+  void validate() const {
+    detail::validate(extents_);
+    require_invariant(active_.size() == by_domain_.size() + 1 &&
+                          active_.size() + retired_.size() == lanes_.size(),
+                      "a lane is either retired or known by its domain");
+    std::size_t hot = 0;
+    for (const lane& known : lanes_) {
+      hot += known.hot ? 1 : 0;
+      require_invariant(known.progress.completed() <= known.progress.recorded() &&
+                            known.progress.recorded() < known.holes->open_ticket(),
+                        "a ticket is closed, then recorded, then completed");
+      require_invariant(known.id != domain::none || &known == unknown_ || known.holes->empty(),
+                        "a retired lane has no holes");
+    }
+    require_invariant(hot == hot_count_, "the hot lanes are counted");
   }
 
  private:
-  static constexpr unsigned frees_per_event = 128;
+  lane& add_lane() {
+    hole_list& holes = extents_.add_owner();
+    by_owner_.resize(holes.id() + std::size_t{1});
+    return *(by_owner_.back() = &lanes_.emplace_back(holes));
+  }
 
-  [[gnu::noinline]] lane& find_or_open(const stream_identity& stream) {
-    if (lane* known = lanes_.find(stream.id)) {
-      return *known;
-    }
+  [[gnu::noinline]] lane& find_or_open(const domain& work) {
+    const auto known = by_domain_.find(work.id);
+    lane& found = known != by_domain_.end() ? *known->second : open(work);
+    found.used_since_sweep = true;
+    return *(recent_[work.id % recent_.size()] = &found);
+  }
+
+  [[gnu::cold]] lane& open(const domain& work) {
     context_.require_alive();
     const context_scope scope{context_};
-    if (lanes_.sweep_is_due()) {
+    // Streams end without telling us, so now and then the finished lanes are retired.
+    if (opened_since_sweep_ >= std::max<std::size_t>(64, active_.size() / 8)) {
       const relaxed_capture_scope relaxed;
       settle(nullptr);
-      lanes_.retire_finished();
+      retire_finished();
     }
-    return lanes_.open(stream);
+    if (retired_.empty()) {
+      retired_.reserve(lanes_.size() + 1);
+      active_.reserve(lanes_.size() + 1);
+      retired_.push_back(&add_lane());
+    }
+    lane& opened = *retired_.back();
+    if (!is_default_stream(work.handle) && !work.is_idle()) {
+      require_own_context(opened, work.handle);
+    }
+    by_domain_[work.id] = &opened;
+    retired_.pop_back();
+    active_.push_back(&opened);
+    opened.id = work.id;
+    opened.last_handle = work.handle;
+    ++opened_since_sweep_;
+    return opened;
+  }
+
+  /// Neither our events nor our context-wide wait would cover another context's stream.
+  static void require_own_context(lane& opened, CUstream handle) {
+    try {
+      opened.progress.record_into_spare(handle);
+    } catch (const error& failure) {
+      if (failure.driver_code() == CUDA_ERROR_INVALID_HANDLE) {
+        throw foreign_stream{};
+      }
+      throw;
+    }
+  }
+
+  void retire_finished() noexcept {
+    const auto retires = [&](lane* known) {
+      if (std::exchange(known->used_since_sweep, false) || known == unknown_ ||
+          !known->holes->empty() || known->progress.completed() + 1 < known->holes->open_ticket()) {
+        return false;
+      }
+      by_domain_.erase(std::exchange(known->id, domain::none));
+      hot_count_ -= std::exchange(known->hot, false) ? 1 : 0;
+      known->eager_frees = known->frees_before_event = 0;
+      retired_.push_back(known);
+      return true;
+    };
+    active_.erase(std::remove_if(active_.begin(), active_.end(), retires), active_.end());
+    recent_.fill(unknown_);
+    opened_since_sweep_ = 0;
   }
 
   static void record_for_owned_stream(lane& other) {
     if (other.kept_stream && other.has_unrecorded()) {
       CUstream handle = other.kept_stream->handle();
-      if (!accepts_events(handle)) {
-        return;
-      }
-      if (!stayed_out_of_graphs(other.progress.record_into_spare(handle), handle)) {
+      if (!accepts_events(handle) ||
+          !stayed_out_of_graphs(other.progress.record_into_spare(handle), handle)) {
         return;
       }
       other.progress.commit_spare(other.holes->close_ticket());
@@ -193,7 +255,15 @@ class ordered_space {
   placement extents_;
   hole_list* gaps_ = &extents_.add_owner();
   hole_list* settled_ = &extents_.add_owner();
-  lane_table lanes_{extents_};
+  std::array<lane*, 32> recent_{};
+  std::list<lane> lanes_;
+  std::vector<lane*> by_owner_;
+  std::vector<lane*> active_;
+  std::vector<lane*> retired_;
+  std::map<domain_id, lane*> by_domain_;
+  lane* unknown_ = nullptr;
+  std::size_t opened_since_sweep_ = 0;
+  std::size_t hot_count_ = 0;
   context_ref context_;
   std::vector<extent*> scratch_;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vramkit/detail/pool/pool_core.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
 #include <vramkit/types/ipc_location.hpp>
 #include <vramkit/types/pool_capabilities.hpp>
 
@@ -12,8 +13,8 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-inline void require_possible_peer(const pool_core& core, int peer) {
-  const int owner = core.ledger->device();
+inline void require_possible_peer(pool_core& core, int peer) {
+  const int owner = core.budget().ledger().device();
   int connected = 0;
   check(cuda().device_can_access_peer(&connected, peer, owner), "asking about peer access");
   const char* obstacle = nullptr;
@@ -21,7 +22,7 @@ inline void require_possible_peer(const pool_core& core, int peer) {
     obstacle = "the driver finds no peer-to-peer path (see `nvidia-smi topo -p2p r`)";
   } else if (peer >= page_access::most_devices) {
     obstacle = "only the first 64 devices can be peers";
-  } else if (core.pages.virtual_memory && !uses_virtual_memory(pool_backend::automatic, peer)) {
+  } else if (core.source().virtual_memory && !has_virtual_memory(peer)) {
     obstacle = "it has no virtual memory, so the pool needs pool_backend::segments";
   }
   if (obstacle != nullptr) {
@@ -34,40 +35,40 @@ inline void require_possible_peer(const pool_core& core, int peer) {
 /// Pages are opened one by one, and segments by a link between the two contexts. A pool of segments
 /// may need both, since a kernel allocator or a growable buffer on it has pages.
 inline void enable_peer_access(pool_core& core, int peer) {
-  const pool_scope scope{core};
-  if (resolve_device(peer) == core.ledger->device()) {
+  const slow_scope scope{core.context()};
+  if (resolve_device(peer) == core.budget().ledger().device()) {
     return;
   }
   require_possible_peer(core, peer);
-  const bool needs_link = !core.pages.virtual_memory;
-  const context_scope linking{needs_link ? ledger_of(peer).context() : core.context};
+  const bool needs_link = !core.source().virtual_memory;
+  const context_scope linking{needs_link ? ledger_of(peer).context() : core.context()};
   const auto link_contexts = [&, enable = cuda().context_enable_peer]() noexcept {
-    const CUresult result = needs_link ? enable(core.context, 0) : CUDA_SUCCESS;
+    const CUresult result = needs_link ? enable(core.context(), 0) : CUDA_SUCCESS;
     return result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ? CUDA_SUCCESS : result;
   };
-  check(core.budget.access().add_peer(peer, link_contexts), "giving a peer device access");
+  check(core.budget().access().add_peer(peer, link_contexts), "giving a peer device access");
 }
 
 /// Null if there is none. NVIDIA documents the attribute for events as the test for memory too,
 /// except on integrated devices, where it covers events alone.
-inline const char* obstacle_to_ipc(const pool_core& core) {
-  const int device = core.ledger->device();
+inline const char* obstacle_to_ipc(pool_core& core) {
+  const int device = core.budget().ledger().device();
   if (device_attribute(device, CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED) == 0 ||
       device_attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0) {
     return "the device does not support it";
   }
-  return core.pages.virtual_memory
+  return core.source().virtual_memory
              ? "it refuses mapped pages. Create the pool with pool_backend::segments"
              : nullptr;
 }
 
 inline pool_capabilities capabilities_of(pool_core& core) {
-  const page_access& access = core.budget.access();
+  const page_access& access = core.budget().access();
   pool_capabilities found;
   found.ipc = obstacle_to_ipc(core) == nullptr;
-  found.rdma = core.pages.virtual_memory
+  found.rdma = core.source().virtual_memory
                    ? access.has_rdma()
-                   : device_attribute(core.ledger->device(),
+                   : device_attribute(core.budget().ledger().device(),
                                       CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) != 0;
   if (const CUresult failure = access.rdma_failure(); failure != CUDA_SUCCESS) {
     found.rdma = false;
@@ -77,13 +78,13 @@ inline pool_capabilities capabilities_of(pool_core& core) {
 }
 
 inline ipc_location locate_for_ipc(pool_core& core, const void* block) {
-  const pool_scope scope{core};
+  const slow_scope scope{core.context()};
   if (const char* obstacle = obstacle_to_ipc(core)) {
     throw error{error_cause::unsupported,
                 std::string{"cudaIpcGetMemHandle cannot export this pool's memory: "} + obstacle};
   }
   const auto address = reinterpret_cast<CUdeviceptr>(block);
-  if (block == nullptr || core.arenas.locate(address, 0).block == nullptr) {
+  if (core.size_of(address) == 0) {
     throw std::invalid_argument{
         "vramkit: the pointer to export is not the start of a live block of this pool"};
   }

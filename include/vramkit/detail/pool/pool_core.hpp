@@ -1,125 +1,422 @@
 #pragma once
 
-#include <vramkit/detail/ledger/leak_list.hpp>
-#include <vramkit/detail/ledger/ledgers.hpp>
+#include <vramkit/detail/ledger/shortage.hpp>
+#include <vramkit/detail/pool/misuse.hpp>
 #include <vramkit/detail/pool/observers.hpp>
-#include <vramkit/detail/pool/reclaimer.hpp>
+#include <vramkit/detail/pool/slow_path.hpp>
+#include <vramkit/detail/report/leak_list.hpp>
+#include <vramkit/types/live_block.hpp>
 #include <vramkit/types/pool_options.hpp>
 
+#include <algorithm>
 #include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <functional>
+#include <memory>
 #include <string>
+#include <utility>
+#include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
-
-inline bool uses_virtual_memory(pool_backend backend, int device) {
-  const bool supported =
-      device_attribute(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0;
-  if (backend == pool_backend::virtual_memory && !supported) {
-    throw error{error_cause::unsupported,
-                "device " + std::to_string(device) +
-                    " has no virtual memory: use pool_backend::automatic or segments"};
-  }
-  return supported && backend != pool_backend::segments;
-}
-
-inline backing_options backing_for(pool_backend backend, page_budget& budget) {
-  const int device = budget.ledger().device();
-  const bool virtual_memory = uses_virtual_memory(backend, device);
-  std::size_t granularity = 0;
-  if (virtual_memory) {
-    const CUmemAllocationProp properties = page_properties(device);
-    check(cuda().page_granularity(&granularity, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
-          "reading the page size");
-  }
-  return {&budget, virtual_memory, std::max(granularity, 2_MiB), true};
-}
-
-inline backing_options backing_for(const pool_options& options, page_budget& budget) {
-  const bool checking = environment_settings().checking;
-  backing_options pages = backing_for(checking ? pool_backend::segments : options.backend, budget);
-  pages.prefer_overlap = options.prefer_overlap;
-  if (checking) {
-    list_leaks_at_exit();
-    pages.smallest_page_bytes = granule_bytes;
-    pages.checking = true;
-  }
-  return pages;
-}
-
-/// The parts of a pool, which its operations share.
-struct pool_core {
-  pool_core(const pool_options& options, device_ledger& device, const account& pool)
-      : ledger{&device},
-        self{&pool},
-        context{device.context()},
-        name{options.name},
-        budget{device, options.limit.bytes_of(device.total_bytes())},
-        pages{backing_for(options, budget)},
-        kept_bytes{pages.checking ? 0
-                                  : round_up(std::min(options.kept_bytes, max_request_bytes),
-                                             pages.smallest_page_bytes)},
-        watchers{
-            open_log(options.log_path.empty() ? environment_settings().log_path : options.log_path,
-                     device.device())},
-        arenas{context, pages},
-        on_out_of_memory{options.on_out_of_memory} {}
-
-  [[nodiscard]] arena_usage usage() const {
-    arena_usage total;
-    arenas.for_each([&](arena& next) {
-      const arena_lock locked{next};
-      total.requested_bytes += next.usage().requested_bytes;
-      total.placed_bytes += next.usage().placed_bytes;
-      total.blocks += next.usage().blocks;
-    });
-    return total;
-  }
-
-  /// What may still be taken, in whole pages.
-  [[nodiscard]] std::size_t room_bytes() const {
-    return round_down(budget.room_to_grow().bytes, pages.smallest_page_bytes);
-  }
-
-  device_ledger* ledger;
-  const account* self;
-  context_ref context;
-  stream_reader streams{context};
-  std::string name;
-  page_budget budget;
-  backing_options pages;
-  std::size_t kept_bytes;
-  observers watchers;
-  arena_set arenas;
-  held_blocks held;
-  reclaimer idle{arenas, held, budget};
-  std::atomic<std::size_t> rejected_frees{0};
-  decltype(pool_options::on_out_of_memory) on_out_of_memory;
-};
 
 inline void* to_pointer(CUdeviceptr address) noexcept {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers
   return reinterpret_cast<void*>(address);
 }
 
-/// Grows the pool to its kept size. Needs a `pool_scope`.
-inline void top_up_kept_pages(pool_core& core) {
-  arena& large = core.arenas.large();
-  const arena_lock locked{large};
-  if (const std::size_t missing = subtract_or_zero(core.kept_bytes, core.budget.held_bytes())) {
-    growth{large.space(), large.pages(), large.space().settled()}.add_hole(missing, missing);
-    core.budget.note_peak();
-  }
-}
+/// Defined by the tests, to look inside.
+struct pool_inspector;
 
-/// What every slow path needs around it.
-class pool_scope {
+/// A pool, as its handles and the accounts attached to it see it. Owns its memory, counts and tags,
+/// each of which has its own lock, so every call is thread-safe. `pool` gives the contracts.
+class pool_core final : public account {
  public:
-  explicit pool_scope(const pool_core& core) : context_{core.context.alive()} {}
+  pool_core(const pool_options& options, device_ledger& ledger)
+      : context_{ledger.context()},
+        name_{options.name},
+        budget_{ledger, options.limit.bytes_of(ledger.total_bytes())},
+        memory_{context_, arena_options_for(options, budget_), options.kept_bytes},
+        watchers_{
+            open_log(options.log_path.empty() ? environment_settings().log_path : options.log_path,
+                     ledger.device())},
+        on_out_of_memory_{options.on_out_of_memory} {}
+
+  [[nodiscard]] const context_ref& context() const noexcept { return context_; }
+  [[nodiscard]] page_budget& budget() noexcept { return budget_; }
+  [[nodiscard]] page_source source() const noexcept { return memory_.options().source; }
+  [[nodiscard]] std::size_t kept_bytes() const noexcept { return memory_.kept_bytes(); }
+  [[nodiscard]] const out_of_memory_callback& callback() const noexcept {
+    return on_out_of_memory_;
+  }
+
+  CUdeviceptr allocate(stream_ref stream, std::size_t bytes, std::size_t alignment) {
+    context_.require_same_process();
+    try {
+      if (!watchers_.watch_allocation() || bytes == 0) {
+        return allocate_tagged(stream, bytes, alignment, 0);
+      }
+      return watchers_.allocation(stream.get(), bytes,
+                                  [this, stream, bytes, alignment](std::uint32_t tag) {
+                                    return allocate_tagged(stream, bytes, alignment, tag);
+                                  });
+    } catch (const error&) {
+      notice_reset();
+      throw;
+    }
+  }
+
+  void deallocate(stream_ref stream, CUdeviceptr address, std::size_t bytes) noexcept {
+    if (address == 0 || context_.in_forked_child()) {
+      return;
+    }
+    memory_.arenas().prefetch(address);
+    domain work;
+    try {
+      work = domains_.glance(stream);
+    } catch (const std::exception&) {
+      work.capturing = true;  // for all that we know
+    }
+    arena_set::located_block found = memory_.arenas().locate(address, bytes);
+    if (found.block == nullptr || found.block->requested_bytes != bytes) {
+      reject_free(address, bytes, found.block);
+      return;
+    }
+    if (watchers_.watch_free(*found.block)) {
+      watchers_.free(stream.get(), *found.block);
+    }
+    arena& home = *found.home.mutex();
+    if (work.capturing || found.block->uses != nullptr) {
+      free_behind_uses(found, stream, work);
+    } else if (!home.try_free(found.block, work)) {
+      free_with_event(home, found.block, work);
+    }
+  }
+
+  /// For a stream that was remembered, and so may have ended with its context.
+  void deallocate_later(stream_ref stream, CUdeviceptr address, std::size_t bytes) noexcept {
+    if (context_.is_alive()) {
+      deallocate(stream, address, bytes);
+    } else if (is_checking()) {
+      deallocate(CU_STREAM_LEGACY, address, bytes);  // or it would be listed as a leak
+    } else {
+      notice_reset();
+    }
+  }
+
+  void declare_use(stream_ref stream, CUdeviceptr address) {
+    context_.require_alive();
+    const arena_set::located_block found = memory_.arenas().locate(address, 0);
+    if (found.block == nullptr) {
+      refuse_unknown_block("declare_use");
+    }
+    if (found.block->uses == nullptr) {
+      found.block->uses = std::make_unique<block_uses>(context_).release();
+    }
+    found.block->uses->set().declare(stream);
+  }
+
+  /// What the live block at that address asked for, or 0 if none starts there.
+  [[nodiscard]] std::size_t size_of(CUdeviceptr address) noexcept {
+    const arena_set::located_block found = memory_.arenas().locate(address, 0);
+    return found.block != nullptr ? found.block->requested_bytes : 0;
+  }
+
+  /// For a caller that reports the mistake itself.
+  void count_rejected_free() noexcept { ++rejected_frees_; }
+
+  /// Gives back about `bytes` of idle pages, and leaves at least `floor`.
+  [[gnu::cold]] std::size_t trim(std::size_t bytes, std::size_t floor) {
+    if (!context_.is_alive()) {
+      context_.require_same_process();
+      const std::size_t before = budget_.held_bytes();
+      notice_reset();
+      return subtract_or_zero(before, budget_.held_bytes());
+    }
+    const slow_scope scope{context_};
+    memory_.deferred().release_done();
+    memory_.return_loans();
+    return memory_.shed(bytes, floor);
+  }
+
+  [[gnu::cold]] std::size_t synchronize_and_trim(std::size_t floor) {
+    std::size_t from_attached = 0;
+    if (context_.is_alive()) {
+      const slow_scope scope{context_};
+      memory_.synchronize();
+      const account_group attached{budget_.ledger(), this, this};
+      attached.synchronize();
+      from_attached = attached.shed(SIZE_MAX);
+    }
+    return from_attached + trim(SIZE_MAX, floor);
+  }
+
+  [[gnu::cold]] void take_kept_pages() {
+    const slow_scope scope{context_};
+    try {
+      memory_.top_up_kept_pages();
+    } catch (const lack_of_room& lack) {
+      refuse_block(kept_bytes(), lack.bound);
+    }
+  }
+
+  /// Call it `arena::ticks_per_idle_time` times in each idle time.
+  [[gnu::cold]] void tick_idle_time() {
+    const slow_scope scope{context_};
+    shed_excess(budget_.ledger());
+    memory_.tick_idle_time();
+  }
+
+  /// Idle pages, here and in other accounts, and the room that is left.
+  [[nodiscard, gnu::cold]] std::size_t available_bytes() {
+    const slow_scope scope{context_};
+    device_ledger& ledger = budget_.ledger();
+    memory_.deferred().release_done();
+    memory_.return_loans();
+    const free_space own = memory_.survey();
+    std::size_t reachable = own.idle_page_bytes;
+    for (const auto& other : account_group{ledger, nullptr, this}) {
+      reachable += other->sheddable_bytes();
+    }
+    reachable = std::max(
+        subtract_or_zero(reachable + ledger.room_to_grow().bytes, ledger.overdraft_bytes()),
+        subtract_or_zero(own.stitchable_bytes, ledger.excess_bytes()));
+    reachable = std::min(reachable, own.idle_page_bytes + budget_.left_under_limit());
+    return std::max(round_down(reachable, source().unit), own.largest_run_bytes);
+  }
+
+  [[nodiscard, gnu::cold]] std::vector<live_block> live_blocks() const {
+    context_.require_same_process();
+    std::vector<live_block> blocks;
+    memory_.for_each_locked([&](arena& next) {
+      next.for_each_block([&](const extent& block) {
+        blocks.push_back({to_pointer(block.address), block.requested_bytes,
+                          std::string{watchers_.tag_of(block)}});
+      });
+    });
+    std::sort(blocks.begin(), blocks.end(), [](const live_block& a, const live_block& b) {
+      return std::less<>{}(a.pointer, b.pointer);
+    });
+    return blocks;
+  }
+
+  /// Aborts, naming the rule, unless the whole pool is consistent. Too slow for all but tests.
+  void validate() { memory_.validate(); }
+
+  [[nodiscard]] const std::string& name() const noexcept override { return name_; }
+
+  [[nodiscard]] pool_stats stats() const override {
+    context_.require_same_process();
+    const arena_usage usage = memory_.usage();
+    pool_stats now = budget_.stats_for(usage.requested_bytes, usage.placed_bytes, usage.blocks);
+    now.graph_bytes = std::min(memory_.graph_bytes(), now.idle_bytes);
+    now.rejected_frees = rejected_frees_;
+    return now;
+  }
+
+  [[nodiscard]] std::vector<tag_usage> tags() const override {
+    context_.require_same_process();
+    return watchers_.tags().list();
+  }
+
+  /// Freeing a segment waits for the device, so that is left to `synchronize`.
+  std::size_t shed(std::size_t bytes) override {
+    return source().virtual_memory ? trim(bytes, kept_bytes()) : 0;
+  }
+
+  [[nodiscard]] std::size_t sheddable_bytes() const override {
+    return std::min(memory_.survey().idle_page_bytes,
+                    subtract_or_zero(budget_.held_bytes(), kept_bytes()));
+  }
+
+  [[nodiscard]] std::size_t largest_free_block_bytes() const override {
+    return memory_.survey().largest_run_bytes;
+  }
+
+  [[gnu::cold]] bool synchronize() override {
+    if (budget_.held_bytes() == 0) {
+      return false;
+    }
+    const slow_scope scope{context_};
+    const bool waited = memory_.synchronize();
+    return (!source().virtual_memory && trim(SIZE_MAX, kept_bytes()) > 0) || waited;
+  }
+
+  /// A reset ends every block, as it does those of `cudaMalloc`, but leaves mapped pages behind.
+  /// The addresses stay reserved, so a stale pointer faults.
+  [[gnu::noinline, gnu::cold]] void notice_reset() noexcept override {
+    if (budget_.held_bytes() == 0 || context_.in_forked_child() || context_.is_alive()) {
+      return;
+    }
+    try {
+      budget_.note_context_ended();
+      // The checking mode keeps them, to list as leaks those that are never freed.
+      if (!is_checking()) {
+        memory_.for_each_locked([&](arena& next) { forget_blocks(next); });
+      }
+      memory_.shed_after_reset();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next look tries again
+    }
+  }
 
  private:
-  context_scope context_;
-  relaxed_capture_scope relaxed_;
+  friend struct pool_inspector;
+
+  static arena_options arena_options_for(const pool_options& options, page_budget& budget) {
+    const reuse_rules rules =
+        options.prefer_overlap ? reuse_rules::for_overlap() : reuse_rules::tightest();
+    if (environment_settings().checking) {
+      list_leaks_at_exit();
+      return {&budget, {false, granule_bytes}, rules, true};
+    }
+    return {&budget, page_source_for(options.backend, budget.ledger().device()), rules};
+  }
+
+  [[nodiscard]] bool is_checking() const noexcept { return memory_.options().checking; }
+
+  CUdeviceptr allocate_tagged(stream_ref stream, std::size_t bytes, std::size_t alignment,
+                              std::uint32_t tag) {
+    if (bytes - 1 >= max_extent_bytes || !is_valid_alignment(alignment)) {
+      return allocate_nothing(bytes, alignment);
+    }
+    const request wanted{domains_.identify(stream), round_up(bytes, granule_bytes), alignment,
+                         bytes, tag};
+    return wanted.work.capturing || is_checking() ? place_with_uses(wanted) : place(wanted);
+  }
+
+  [[gnu::always_inline]] CUdeviceptr place(const request& wanted) {
+    arena_lock home = memory_.arenas().lock_for(wanted.bytes);
+    const CUdeviceptr address = home.mutex()->allocate(wanted);
+    home.unlock();
+    return address != 0 ? address : place_slowly(*home.mutex(), wanted);
+  }
+
+  [[gnu::noinline]] CUdeviceptr place_slowly(arena& home, const request& wanted) {
+    // The kept pages may have been given up to make room, in vain. The first failure counts.
+    const auto restore_kept_pages = [&] { insist([&] { memory_.top_up_kept_pages(); }); };
+    return with_callback(on_out_of_memory_, [&] {
+      const slow_scope scope{context_};
+      try {
+        shed_excess(budget_.ledger());
+        return slow_path{*this, memory_, home, wanted}.allocate();
+      } catch (const lack_of_room& lack) {
+        restore_kept_pages();
+        refuse_block(wanted.requested_bytes, lack.bound);
+      } catch (...) {
+        restore_kept_pages();
+        throw;
+      }
+    });
+  }
+
+  /// For a block whose free is no ordinary one: a graph's, or any in the checking mode.
+  [[gnu::noinline, gnu::cold]] CUdeviceptr place_with_uses(request wanted) {
+    context_.require_alive();
+    auto uses = std::make_unique<block_uses>(context_);
+    if (wanted.work.capturing) {
+      uses->set().begin_in_capture(wanted.work.handle);
+      wanted.work = domain::idle();  // the graph may be launched on any stream
+    }
+    const CUdeviceptr address =
+        is_checking() ? place_slowly(memory_.arenas().large(), wanted) : place(wanted);
+    memory_.arenas().locate(address, wanted.bytes).block->uses = uses.release();
+    return address;
+  }
+
+  [[gnu::noinline, gnu::cold]] CUdeviceptr allocate_nothing(std::size_t bytes,
+                                                            std::size_t alignment) {
+    check_request(bytes, alignment);
+    if (bytes > 0) {
+      const slow_scope scope{context_};
+      const room left = budget_.room_to_grow();
+      refuse_block(bytes, bytes > left.bytes ? left.bound : memory_bound::address_space);
+    }
+    return 0;
+  }
+
+  [[noreturn, gnu::cold]] void refuse_block(std::size_t bytes, memory_bound bound) {
+    refuse(budget_.ledger(),
+           {describe_request(describe_pool(name_), budget_.ledger().device(), bytes),
+            bytes,
+            bound,
+            this,
+            {this},
+            bound != memory_bound::address_space && bytes <= memory_.spare_bytes()});
+  }
+
+  /// After a reset the pool has forgotten its blocks, and freeing them is no mistake.
+  [[gnu::noinline, gnu::cold]] void reject_free(CUdeviceptr address, std::size_t bytes,
+                                                const extent* block) noexcept {
+    if (context_.is_alive()) {
+      count_rejected_free();
+      report_bad_free(address, bytes, block);
+    }
+  }
+
+  [[gnu::noinline]] void free_with_event(arena& home, extent* block, domain work) const noexcept {
+    lane* own = nullptr;
+    try {
+      domains_.read_id(work);
+      own = &home.space().lane_of(work);
+    } catch (const foreign_stream& misuse) {
+      static_cast<void>(std::fprintf(
+          stderr, "%s, so the block that was freed on it is never reused\n", misuse.what()));
+      home.keep_for_good(block);
+      return;
+    } catch (const std::exception&) {
+      own = &home.space().unknown_lane();
+    }
+    home.free(block, *own, work);
+  }
+
+  [[gnu::noinline]] void free_behind_uses(arena_set::located_block& found, stream_ref stream,
+                                          const domain& work) noexcept {
+    arena& home = *found.home.mutex();
+    std::unique_ptr<block_uses> uses{std::exchange(found.block->uses, nullptr)};
+    if (!work.capturing && !is_checking() && uses->set().are_all_on(stream)) {
+      free_with_event(home, found.block, work);
+      return;
+    }
+    if (!uses && !insist([&] { uses = std::make_unique<block_uses>(context_); })) {
+      home.keep_for_good(found.block);
+      return;
+    }
+    const std::size_t bytes = found.block->bytes();
+    home.withdraw(found.block);
+    found.home.unlock();
+    uses->set().close(stream);
+    if (is_checking()) {
+      insist([&] { uses->set().wait_for_marks(); });
+    }
+    memory_.deferred().add(*uses, home, found.block, bytes);
+    notice_reset();
+    // The sanitizer must see the free before the program's next launch.
+    if (is_checking() && context_.is_alive()) {
+      insist([&] { trim(SIZE_MAX, 0); });
+    }
+  }
+
+  void forget_blocks(arena& ended) {
+    std::vector<extent*> blocks;
+    ended.for_each_block([&](const extent& block) { blocks.push_back(ended.find(block.address)); });
+    for (extent* block : blocks) {
+      const std::unique_ptr<block_uses> uses{block->uses};
+      watchers_.free(CU_STREAM_LEGACY, *block);
+      ended.free(block, ended.space().unknown_lane(), {});
+    }
+  }
+
+  context_ref context_;
+  domain_reader domains_{context_};
+  std::string name_;
+  page_budget budget_;
+  pool_memory memory_;
+  observers watchers_;
+  std::atomic<std::size_t> rejected_frees_{0};
+  out_of_memory_callback on_out_of_memory_;
 };
 
 }  // namespace detail

@@ -23,6 +23,9 @@ class spin_lock {
 
   void unlock() noexcept { locked_.store(false, std::memory_order_release); }
 
+  /// By any thread.
+  [[nodiscard]] bool is_locked() const noexcept { return locked_.load(std::memory_order_relaxed); }
+
  private:
   [[gnu::noinline]] void wait() noexcept {
     for (unsigned tries = 0; locked_.load(std::memory_order_relaxed) || !try_lock(); ++tries) {

@@ -1,29 +1,34 @@
 #pragma once
 
 #include <vramkit/detail/pages/window.hpp>
-#include <vramkit/detail/pointer_map.hpp>
-#include <vramkit/detail/pool/backing.hpp>
-#include <vramkit/detail/stable_list.hpp>
+#include <vramkit/detail/pool/idle_pages.hpp>
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <map>
+#include <utility>
 #include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// Serves a request that fits no hole from idle pages, wherever they lie.
+/// Serves a request that fits no hole from idle pages, wherever they lie. Owns an arena's windows,
+/// under the arena's lock.
 ///
 /// The pages are withheld at home and used through a window, and go home when the block is freed.
 /// So placement never depends on past moves: a workload that repeats finds the same pages idle, and
 /// their window still mapped.
 class stitcher {
  public:
-  stitcher(ordered_space& space, const backing& pages) : space_{&space}, pages_{&pages} {}
+  /// Windows that close go to `leaving`.
+  stitcher(ordered_space& space, const mapped_range& range, std::size_t unit, departures& leaving)
+      : space_{&space}, range_{&range}, unit_{unit}, leaving_{&leaving} {}
 
   /// A withheld extent of `bytes`, or null if no further window is to be had. `idle` holds
   /// enough. Needs the context to be current, and a `relaxed_capture_scope`.
-  extent* stitch(const usable_space& usable, const std::vector<idle_page>& idle,
-                 std::size_t bytes) {
+  extent* stitch(const reach& usable, const std::vector<idle_page>& idle, std::size_t bytes) {
     choice chosen = find_window(idle, bytes);
     if (chosen.through == nullptr) {
       if (!evict_windows()) {
@@ -35,77 +40,104 @@ class stitcher {
         return nullptr;
       }
     }
-    const std::vector<free_run> stretches = join_neighbours(chosen.pages);
+    const std::vector<free_run> stretches = join_neighbours(std::move(chosen.pages));
     for (const free_run& stretch : stretches) {
-      usable.wait_for(stretch, stretch.begin, stretch.end);
+      wait_for(stretch, usable);
     }
     cached_window& through = *chosen.through;
-    through.forget_completed_uses();
-    through.uses.reserve(through.uses.size() + through.live_blocks.size() + 1);
+    through.forget_uses([](lane_ticket use) { return use.is_done(); });
+    through.uses.reserve(through.uses.size() + through.live_blocks + 1);
     space_->extents().reserve((2 * stretches.size()) + 1);
-    stable_list<block> added;  // joins the window once nothing can fail
-    block& made = added.emplace_back(&through, std::vector<extent*>(stretches.size()));
-    blocks_.set(chosen.address, made);
-    through.live_blocks.splice(added);
+    block& made =
+        blocks_.emplace(chosen.address, block{&through, std::vector<extent*>(stretches.size())})
+            .first->second;
     for (std::size_t i = 0; i < stretches.size(); ++i) {
-      made.lent[i] =
+      made.homes[i] =
           space_->extents().take(stretches[i].first, stretches[i].begin, stretches[i].end);
     }
+    ++through.live_blocks;
     through.last_use = ++use_count_;
     return space_->extents().add_range(chosen.address, bytes);
   }
 
-  /// Sends a freed block's pages home, behind the stream's work.
+  /// Sends a freed block's pages home, behind the domain's work.
   [[gnu::noinline]] void unstitch(extent* freed, lane& own) noexcept {
-    const block& known = *blocks_.find(freed->address);
-    for (extent* lent : known.lent) {
-      space_->release(lent, own);
+    const auto known = blocks_.find(freed->address);
+    VRAMKIT_ASSERT(known != blocks_.end(), "a stitched block has a window");
+    for (extent* home : known->second.homes) {
+      space_->release(home, own);
     }
-    cached_window& through = *known.through;
-    through.note_use({&own, own.holes->close_ticket()});
-    through.live_blocks.erase(known);
-    blocks_.erase(freed->address);
+    cached_window& through = *known->second.through;
+    through.forget_uses([&](lane_ticket use) { return use.on == &own; });
+    VRAMKIT_ASSERT(through.uses.size() < through.uses.capacity(), "a block reserves its use");
+    through.uses.push_back({&own, own.holes->close_ticket()});
+    --through.live_blocks;
+    blocks_.erase(known);
     space_->extents().remove_range(freed);
   }
 
-  /// Takes pages that no work can touch out of every window.
-  template <class Predicate>
-  void unmap_if(const Predicate& chosen) {
-    for (cached_window& known : windows_) {
-      known.mapping.unmap_if(chosen);
+  /// Takes pages that no work can touch out of every window. They are in address order.
+  void hide(const std::vector<idle_page>& pages) noexcept {
+    windows_.remove_if([&](cached_window& known) {
+      known.mapping.hide_if([&](const page& shown) { return find_idle(pages, &shown) != nullptr; },
+                            *leaving_);
+      VRAMKIT_ASSERT(!known.mapping.is_closed() || known.live_blocks == 0,
+                     "a live block's pages are not idle");
+      return known.mapping.is_closed();
+    });
+  }
+
+  /// Returns the bytes that are withheld at home.
+  [[nodiscard]] std::size_t validate() const {
+    std::size_t live_blocks = 0;
+    for (const cached_window& known : windows_) {
+      live_blocks += known.live_blocks;
+      for (const window::slot& slot : known.mapping.slots()) {
+        require_invariant(
+            slot.shown == nullptr || range_->pages().count(slot.shown->address()) == 1,
+            "a window shows only its arena's pages");
+      }
     }
-    windows_.remove_if([](const cached_window& known) { return known.mapping.empty(); });
+    require_invariant(live_blocks == blocks_.size(), "each window counts its blocks");
+    std::size_t bytes = 0;
+    for (const auto& [address, stitched] : blocks_) {
+      for (const extent* home : stitched.homes) {
+        require_invariant(home->owner == extent::withheld, "a page is in use at one address");
+        bytes += home->bytes();
+      }
+    }
+    return bytes;
   }
 
  private:
-  struct cached_window;
-
-  struct block {
-    cached_window* through;
-    std::vector<extent*> lent;
-  };
-
   struct cached_window {
-    template <class... Arguments>
-    explicit cached_window(const Arguments&... arguments) : mapping{arguments...} {}
+    cached_window(std::size_t bytes, std::size_t alignment) : mapping{bytes, alignment} {}
 
-    void forget_completed_uses() noexcept {
-      const auto completed = [](lane_mark use) {
-        return use.ticket <= use.on->progress.completed();
-      };
-      uses.erase(std::remove_if(uses.begin(), uses.end(), completed), uses.end());
+    template <class Predicate>
+    void forget_uses(const Predicate& chosen) noexcept {
+      uses.erase(std::remove_if(uses.begin(), uses.end(), chosen), uses.end());
     }
 
-    void note_use(lane_mark use) noexcept {
-      const auto same_lane = [&](lane_mark known) { return known.on == use.on; };
-      uses.erase(std::remove_if(uses.begin(), uses.end(), same_lane), uses.end());
-      uses.push_back(use);  // reserved when the block was made
+    bool is_unused() {
+      if (live_blocks != 0) {
+        return false;
+      }
+      for (const lane_ticket use : uses) {
+        use.on->progress.poll();
+      }
+      forget_uses([](lane_ticket use) { return use.is_done(); });
+      return uses.empty();
     }
 
     window mapping;
-    std::vector<lane_mark> uses;
-    stable_list<block> live_blocks;
+    std::vector<lane_ticket> uses;  // of freed blocks, one for each lane
+    std::size_t live_blocks = 0;
     std::uint64_t last_use = 0;
+  };
+
+  struct block {
+    cached_window* through;
+    std::vector<extent*> homes;
   };
 
   struct choice {
@@ -126,10 +158,10 @@ class stitcher {
           continue;
         }
         if (found.pages.empty()) {
-          found.address = slot.mapping.address();
+          found.address = slot.address;
         }
         found.pages.push_back(*available);
-        if (slot.mapping.address() + slot.shown->bytes() - found.address >= bytes) {
+        if (slot.address + slot.shown->bytes() - found.address >= bytes) {
           found.through = &known;
           return found;
         }
@@ -139,11 +171,11 @@ class stitcher {
   }
 
   /// Takes the largest pages, which need the fewest mappings.
-  choice open_window(std::vector<idle_page> idle, std::size_t bytes) {
+  [[gnu::cold]] choice open_window(std::vector<idle_page> idle, std::size_t bytes) {
     sort_pages(idle, [](const page& a, const page& b) {
       return a.bytes() != b.bytes() ? a.bytes() > b.bytes() : by_address(a, b);
     });
-    std::size_t count = 0;
+    std::vector<const page*> shown;
     std::size_t total = 0;
     for (auto next = idle.begin(); total < bytes; ++next) {
       // The rest of the last page serves nobody, so end on the smallest that will do.
@@ -153,56 +185,48 @@ class stitcher {
           std::iter_swap(next, other);
         }
       }
-      ++count;
+      shown.push_back(next->idle);
       total += next->idle->bytes();
     }
-    idle.resize(count);
-    const backing_options& options = pages_->options();
-    const auto page_at = [&](std::size_t index) { return idle[index].idle; };
-    cached_window& opened =
-        windows_.emplace_back(count, page_at, total, options.smallest_page_bytes, *options.budget);
-    return {&opened, opened.mapping.slots().front().mapping.address(), std::move(idle)};
+    idle.resize(shown.size());
+    cached_window& opened = windows_.emplace_back(total, unit_);
+    try {
+      opened.mapping.show(shown, range_->budget());
+    } catch (...) {
+      opened.mapping.close(*leaving_);
+      windows_.pop_back();
+      throw;
+    }
+    return {&opened, opened.mapping.slots().front().address, std::move(idle)};
   }
 
   /// Keeps the windows to a few times the pages. False if too many are still in use for that.
-  bool evict_windows() {
-    const std::size_t allowed = (4 * pages_->page_count()) + 64;
+  [[gnu::cold]] bool evict_windows() {
+    const std::size_t allowed = (4 * range_->pages().size()) + 64;
     std::size_t slots = 0;
     for (const cached_window& known : windows_) {
       slots += known.mapping.slots().size();
     }
     while (slots > allowed) {
-      cached_window* oldest = nullptr;
-      for (cached_window& known : windows_) {
-        if ((oldest == nullptr || known.last_use < oldest->last_use) && is_unused(known)) {
-          oldest = &known;
+      auto oldest = windows_.end();
+      for (auto next = windows_.begin(); next != windows_.end(); ++next) {
+        if ((oldest == windows_.end() || next->last_use < oldest->last_use) && next->is_unused()) {
+          oldest = next;
         }
       }
-      if (oldest == nullptr) {
+      if (oldest == windows_.end()) {
         return slots <= 2 * allowed;
       }
       slots -= oldest->mapping.slots().size();
-      oldest->mapping.unmap_if([](const page&) { return true; });
-      windows_.erase(*oldest);
+      oldest->mapping.close(*leaving_);
+      windows_.erase(oldest);
     }
     return true;
   }
 
-  static bool is_unused(cached_window& known) {
-    if (!known.live_blocks.empty()) {
-      return false;
-    }
-    for (const lane_mark use : known.uses) {
-      use.on->progress.poll();
-    }
-    known.forget_completed_uses();
-    return known.uses.empty();
-  }
-
   /// The pages as stretches of their runs, from the highest address down.
   static std::vector<free_run> join_neighbours(std::vector<idle_page> pages) {
-    std::sort(pages.data(), pages.data() + pages.size(),
-              [](idle_page a, idle_page b) { return by_address(*b.idle, *a.idle); });
+    sort_pages(pages, [](const page& a, const page& b) { return a.address() > b.address(); });
     std::vector<free_run> stretches;
     for (const idle_page& next : pages) {
       if (!stretches.empty() && stretches.back().first == next.first_of_run &&
@@ -216,9 +240,11 @@ class stitcher {
   }
 
   ordered_space* space_;
-  const backing* pages_;
-  stable_list<cached_window> windows_;
-  pointer_map<block> blocks_;
+  const mapped_range* range_;
+  std::size_t unit_;
+  departures* leaving_;
+  std::list<cached_window> windows_;
+  std::map<CUdeviceptr, block> blocks_;
   std::uint64_t use_count_ = 0;
 };
 

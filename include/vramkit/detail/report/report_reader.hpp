@@ -27,10 +27,10 @@ inline std::size_t fill_pools(memory_report& report, const device_ledger& ledger
 /// Needs a current context on the ledger's device. Pools are not stopped for a report, so it is
 /// read again if one changed size meanwhile.
 inline memory_report read_lines(device_ledger& ledger) {
-  ledger.books().look();
+  ledger.lines().look();
   for (int tries_left = 2;; --tries_left) {
     const std::size_t pages = ledger.page_bytes();
-    memory_report report = ledger.books().read();
+    memory_report report = ledger.lines().read();
     const std::size_t held = fill_pools(report, ledger);
     report.unattributed_bytes = unexplained_bytes(report, held);
     if (held == pages || tries_left == 0) {
@@ -40,7 +40,7 @@ inline memory_report read_lines(device_ledger& ledger) {
 }
 
 inline memory_report read_report(device_ledger& ledger) {
-  figure<card_memory> card = ledger.books().row().card().memory();
+  figure<card_memory> card = ledger.lines().row().card().memory();
   std::optional<std::size_t> cuda_free;
   memory_report report;
   bool has_lines = false;
@@ -52,7 +52,7 @@ inline memory_report read_report(device_ledger& ledger) {
       has_lines = true;
       if (!report.process_bytes && ledger.process_limit()) {
         report.notes.push_back("without the row, the limit holds by vramkit's own count, now " +
-                               format_bytes(ledger.books().limited_bytes(report)) +
+                               format_bytes(ledger.lines().limited_bytes(report)) +
                                ", which may leave out the context and other libraries' memory");
       }
       if (!card.value) {
@@ -70,7 +70,7 @@ inline memory_report read_report(device_ledger& ledger) {
   report.device = ledger.device();
   report.device_name = ledger.device_name();
   report.limit_bytes = ledger.process_limit();
-  if (pinned_account* pinned = process_wide<pinned_books>().account) {
+  if (pinned_account* pinned = process_wide<pinned_registry>().account) {
     report.pinned_host = pinned->stats();
   }
   report.card = card.value.value_or(

@@ -1,12 +1,11 @@
 #pragma once
 
 #include <vramkit/detail/ledger/device_ledger.hpp>
-#include <vramkit/detail/ledger/report_json.hpp>
-#include <vramkit/detail/ledger/report_reader.hpp>
-#include <vramkit/detail/ledger/report_table.hpp>
 #include <vramkit/detail/process_wide.hpp>
+#include <vramkit/detail/report/report_json.hpp>
+#include <vramkit/detail/report/report_reader.hpp>
+#include <vramkit/detail/report/report_table.hpp>
 #include <vramkit/detail/settings.hpp>
-#include <vramkit/detail/stable_list.hpp>
 #include <vramkit/detail/text.hpp>
 
 #include <unistd.h>
@@ -14,31 +13,34 @@
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
+/// Owns each device's ledger, under its own lock. It lies above them to report on them at exit.
 struct ledgers {
   static constexpr const char* process_key = "ledgers";
   std::mutex mutex;
-  stable_list<device_ledger> used;
+  std::map<int, device_ledger> used;
   /// The process that reports at its exit, which its forked children must not.
   pid_t reporter = 0;
 };
 
-/// The ledger of the lowest device from `first` up that has one, or null.
-inline device_ledger* lowest_ledger(ledgers& all, int first) {
+/// By device.
+inline std::vector<device_ledger*> used_ledgers() {
+  auto& all = process_wide<ledgers>();
   const std::lock_guard lock{all.mutex};
-  device_ledger* lowest = nullptr;
-  for (device_ledger& ledger : all.used) {
-    if (ledger.device() >= first && (lowest == nullptr || ledger.device() < lowest->device())) {
-      lowest = &ledger;
-    }
+  std::vector<device_ledger*> found;
+  found.reserve(all.used.size());
+  for (auto& [device, ledger] : all.used) {
+    found.push_back(&ledger);
   }
-  return lowest;
+  return found;
 }
 
 /// Sets `errno` if it fails.
@@ -54,14 +56,12 @@ inline bool write_file(const std::string& path, const std::string& text) {
 /// Reports on every device that the library has been used on, as `VRAMKIT_REPORT` asks.
 [[gnu::cold]] inline void report_at_exit() noexcept {
   try {
-    auto& all = process_wide<ledgers>();
-    if (all.reporter != getpid()) {
+    if (process_wide<ledgers>().reporter != getpid()) {
       return;
     }
     const report_destination& to = environment_settings().report_at_exit.value();
     std::string text;
-    for (device_ledger* ledger = lowest_ledger(all, 0); ledger != nullptr;
-         ledger = lowest_ledger(all, ledger->device() + 1)) {
+    for (device_ledger* ledger : used_ledgers()) {
       const memory_report lines = read_report(*ledger);
       text += to.json ? report_json(lines) + '\n' : format_report(lines);
     }
@@ -84,9 +84,7 @@ inline device_ledger& ledger_of(std::optional<int> device) {
   const int ordinal = resolve_device(device);
   auto& all = process_wide<ledgers>();
   const std::lock_guard lock{all.mutex};
-  device_ledger* known =
-      all.used.find_if([&](const device_ledger& each) { return each.device() == ordinal; });
-  device_ledger& ledger = known != nullptr ? *known : all.used.emplace_back(ordinal);
+  device_ledger& ledger = all.used.try_emplace(ordinal, ordinal).first->second;
   // Handlers run last to first, so one that is added after the driver's start finds it alive.
   if (wants_report && all.reporter == 0 && std::atexit(report_at_exit) == 0) {
     pin_this_module();

@@ -2,8 +2,10 @@
 
 #include <vramkit/detail/driver/context.hpp>
 #include <vramkit/detail/driver/event.hpp>
-#include <vramkit/detail/ordering/stream_identity.hpp>
+#include <vramkit/detail/ordering/bound_stream.hpp>
+#include <vramkit/detail/ordering/domain.hpp>
 
+#include <stdexcept>
 #include <string>
 
 VRAMKIT_NAMESPACE_BEGIN
@@ -27,6 +29,19 @@ inline located_stream locate_stream(CUstream handle, CUcontext otherwise) {
     check(cuda().stream_context(handle, &stream.context), "asking for a stream's context");
   }
   return stream;
+}
+
+struct foreign_stream : std::invalid_argument {
+  foreign_stream()
+      : std::invalid_argument{
+            "vramkit: the stream belongs to another device or context than the pool"} {}
+};
+
+/// For memory that no `allocate` on the stream vouches for.
+inline void require_stream_of(CUcontext context, stream_ref stream) {
+  if (locate_stream(live_handle(stream), context).context != context) {
+    throw foreign_stream{};
+  }
 }
 
 /// Whether `stream` is capturing. Throws for the legacy stream while a blocking stream captures,

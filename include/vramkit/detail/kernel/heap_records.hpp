@@ -1,7 +1,7 @@
 #pragma once
 
 // The heap's records. They lie apart from its blocks, in an address range that is backed only as
-// far as the heap reaches: `books` first, then one `region` for every 64 chunks.
+// far as the heap reaches: `heap_records` first, then one `region` for every 64 chunks.
 
 #include <vramkit/detail/kernel/atomics.hpp>
 #include <vramkit/detail/kernel/size_classes.hpp>
@@ -71,7 +71,7 @@ struct alignas(128) growth_record {
   word quiet_until_ns;
 };
 
-struct alignas(128) books {
+struct alignas(128) heap_records {
   word patience_ns;
   word grows;
   word region_count;
@@ -123,21 +123,21 @@ VRAMKIT_ANYWHERE constexpr chunk_run unpack_grant(word grant) {
 }
 
 /// What the records take for a heap that ends at this chunk.
-constexpr std::size_t books_bytes(unsigned end_chunk) {
-  return sizeof(books) + divide_up(end_chunk, region_chunks) * sizeof(region);
+constexpr std::size_t records_bytes(unsigned end_chunk) {
+  return sizeof(heap_records) + divide_up(end_chunk, region_chunks) * sizeof(region);
 }
 
-VRAMKIT_ANYWHERE inline region& region_at(books& all, unsigned index) {
+VRAMKIT_ANYWHERE inline region& region_at(heap_records& all, unsigned index) {
   return reinterpret_cast<region*>(&all + 1)[index];
 }
 
-VRAMKIT_ANYWHERE inline void count_failures(books& all, failure cause, unsigned count) {
+VRAMKIT_ANYWHERE inline void count_failures(heap_records& all, failure cause, unsigned count) {
   add(all.failures[static_cast<unsigned>(cause)], count);
 }
 
 /// All that a kernel knows of a heap.
 struct heap_view {
-  books* records = nullptr;
+  heap_records* records = nullptr;
   mailbox* mail = nullptr;
   std::uintptr_t base = 0;
 };
@@ -145,7 +145,7 @@ struct heap_view {
 /// Bounds all the waits of one call together. Its clock starts at the first look.
 class deadline {
  public:
-  VRAMKIT_ANYWHERE bool passed(const books& all) {
+  VRAMKIT_ANYWHERE bool passed(const heap_records& all) {
     const word now = now_ns();
     if (end_ns_ == 0) {
       // Later than the host's own time is up, so that whoever asked it gives up first.

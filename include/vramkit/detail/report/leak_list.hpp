@@ -1,7 +1,7 @@
 #pragma once
 
-#include <vramkit/detail/ledger/ledgers.hpp>
 #include <vramkit/detail/module_pin.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
 #include <vramkit/detail/text.hpp>
 
 #include <unistd.h>
@@ -46,9 +46,7 @@ struct leak_lister {
 [[gnu::cold]] inline void list_leaks(int /*status*/, void* /*unused*/) noexcept {
   try {
     if (process_wide<leak_lister>().process == getpid()) {
-      auto& all = process_wide<ledgers>();
-      for (const device_ledger* ledger = lowest_ledger(all, 0); ledger != nullptr;
-           ledger = lowest_ledger(all, ledger->device() + 1)) {
+      for (const device_ledger* ledger : used_ledgers()) {
         for (const auto& source : ledger->accounts()) {
           print_leaks(*source, ledger->device());
         }

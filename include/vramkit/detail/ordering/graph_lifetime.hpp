@@ -15,18 +15,18 @@ namespace detail {
 
 /// Says when a captured graph can no longer run: it, its clones and their executables have been
 /// destroyed, and their last launch has ended. The driver tells us through a user object.
-class graph_hold {
+class graph_lifetime {
  public:
-  /// Keeps each hold until the driver has called back.
+  /// Owns each lifetime until the driver has called back. Its lock guards the list.
   struct registry {
-    static constexpr const char* process_key = "graph_holds";
+    static constexpr const char* process_key = "graph_lifetimes";
     std::mutex mutex;
-    std::shared_ptr<graph_hold> newest;
+    std::shared_ptr<graph_lifetime> newest;
     std::atomic<std::uint64_t> ended{0};
   };
 
-  /// The hold of the capture that `stream` is part of. Needs the stream's context to be current.
-  static std::shared_ptr<const graph_hold> of_capture(CUstream stream) {
+  /// That of the capture that `stream` is part of. Needs the stream's context to be current.
+  static std::shared_ptr<const graph_lifetime> of_capture(CUstream stream) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     cuuint64_t id = 0;
     CUgraph graph = nullptr;
@@ -38,7 +38,7 @@ class graph_hold {
     }
     auto& all = process_wide<registry>();
     const std::lock_guard lock{all.mutex};
-    for (std::shared_ptr<graph_hold>* link = &all.newest; *link;) {
+    for (std::shared_ptr<graph_lifetime>* link = &all.newest; *link;) {
       if ((*link)->is_gone()) {
         *link = std::exchange((*link)->older_, nullptr);
       } else if ((*link)->capture_id_ == id) {
@@ -47,7 +47,7 @@ class graph_hold {
         link = &(*link)->older_;
       }
     }
-    auto made = std::make_shared<graph_hold>();
+    auto made = std::make_shared<graph_lifetime>();
     made->capture_id_ = id;
     made->older_ = std::exchange(all.newest, made);
     made->attach_to(graph);
@@ -58,9 +58,9 @@ class graph_hold {
 
  private:
   static void CUDA_CB note_gone(void* known) {
-    auto& hold = *static_cast<graph_hold*>(known);
-    registry& all = *hold.registry_;
-    hold.gone_ = true;  // from here on another thread may destroy it
+    auto& ending = *static_cast<graph_lifetime*>(known);
+    registry& all = *ending.registry_;
+    ending.gone_ = true;  // from here on another thread may destroy it
     ++all.ended;
   }
 
@@ -74,7 +74,7 @@ class graph_hold {
       gone_ = true;
     } else if (result = api.graph_retain_user_object(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
                result != CUDA_SUCCESS) {
-      capture_id_ = ~cuuint64_t{0};  // until the callback comes, nobody may rely on this hold
+      capture_id_ = ~cuuint64_t{0};  // until the callback comes, nobody may rely on this
       api.user_object_release(object, 1);
     }
     check(result, "tying memory to a graph's lifetime");
@@ -83,7 +83,7 @@ class graph_hold {
   registry* registry_ = &process_wide<registry>();
   std::atomic<bool> gone_{false};
   cuuint64_t capture_id_ = 0;
-  std::shared_ptr<graph_hold> older_;
+  std::shared_ptr<graph_lifetime> older_;
 };
 
 }  // namespace detail

@@ -15,24 +15,26 @@ VRAMKIT_NAMESPACE_BEGIN
 namespace detail::kernel {
 
 /// Storage for records. It has no padding, which initialisation and copies may skip.
-struct alignas(books) raw_line {
-  std::array<std::byte, alignof(books)> bytes;
+struct alignas(heap_records) raw_line {
+  std::array<std::byte, alignof(heap_records)> bytes;
 };
 static_assert(std::has_unique_object_representations_v<raw_line>);
 
 /// A heap's records in host memory, to read or change while no kernel uses them. This way the
 /// library needs no kernel of its own. Needs the context to be current.
-class books_copy {
+class records_copy {
  public:
   /// All zero, which is a heap with nothing adopted. Sets `in_doubt` if a copy is queued and cannot
   /// be seen to its end.
-  books_copy(int device, CUdeviceptr home, unsigned end_chunk, std::atomic<bool>& in_doubt)
-      : lines_(books_bytes(end_chunk) / sizeof(raw_line)),
+  records_copy(int device, CUdeviceptr home, unsigned end_chunk, std::atomic<bool>& in_doubt)
+      : lines_(records_bytes(end_chunk) / sizeof(raw_line)),
         stream_{device},
         home_{home},
         in_doubt_{&in_doubt} {}
 
-  [[nodiscard]] books& all() noexcept { return *reinterpret_cast<books*>(lines_.data()); }
+  [[nodiscard]] heap_records& all() noexcept {
+    return *reinterpret_cast<heap_records*>(lines_.data());
+  }
 
   void download() { copy(host_address(), home_); }
   void upload() { copy(home_, host_address()); }
@@ -60,7 +62,7 @@ class books_copy {
     }
     growth.end_chunk = end;
     growth.adopted_grants = 0;
-    lines_.resize(books_bytes(end) / sizeof(raw_line));
+    lines_.resize(records_bytes(end) / sizeof(raw_line));
     return empty;
   }
 

@@ -10,17 +10,26 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// A stream during one call. Only `id` may be kept: a later stream can get the same handle.
-struct stream_identity {
-  static constexpr unsigned long long unread = ~0ULL - 1;
+/// Names a domain for good. The driver counts its streams up from zero, and other kinds of domain
+/// have numbers of their own at the top.
+using domain_id = unsigned long long;
 
-  /// Stands for a stream with no work, which may use only what is anyone's.
-  static constexpr stream_identity no_work() noexcept { return {nullptr, nullptr, unread - 1}; }
-  [[nodiscard]] constexpr bool has_no_work() const noexcept { return id == no_work().id; }
+/// Work that is ordered among itself, and so may reuse at once what it frees. That is a stream's
+/// work, or none at all. Only `id` may be kept past the call: a later stream can get the same
+/// handle.
+struct domain {
+  static constexpr domain_id first_default_stream = 1ULL << 63U;  // legacy, then one a thread
+  static constexpr domain_id idle_id = ~0ULL - 2;
+  static constexpr domain_id unread = ~0ULL - 1;
+  static constexpr domain_id none = ~0ULL;
+
+  /// Has no work, and so may use only what is anyone's.
+  static constexpr domain idle() noexcept { return {nullptr, nullptr, idle_id}; }
+  [[nodiscard]] constexpr bool is_idle() const noexcept { return id == idle_id; }
 
   CUstream handle = nullptr;
   const owned_stream* owner = nullptr;
-  unsigned long long id = unread;  // stays so while capturing, since asking ruins the capture
+  domain_id id = unread;  // stays so while capturing, since asking ruins the capture
   bool capturing = false;
 };
 
@@ -40,6 +49,11 @@ inline bool accepts_events(CUstream handle) {
   return status == CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+/// Whether work that is queued on `handle` goes into a graph. Needs its context to be current.
+inline bool feeds_a_graph(CUstream handle) {
+  return handle != CU_STREAM_LEGACY && !accepts_events(handle);
+}
+
 /// For an event just recorded on a stream whose own thread may capture at any moment: false if it
 /// may have become part of a graph, even of one whose capture has ended again.
 inline bool stayed_out_of_graphs(CUevent event, CUstream handle) {
@@ -51,29 +65,30 @@ inline bool stayed_out_of_graphs(CUevent event, CUstream handle) {
   return result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY;
 }
 
-/// Identifies streams for one context, whose default streams are the ones meant. Only these outlive
-/// a reset, so only they need a check for one: any other stream is then new to the pool.
-class stream_reader {
+/// Tells the domain of a stream in one context, whose default streams are the ones meant. Only
+/// these outlive a reset, so only they need a check for one: any other stream is then new to the
+/// pool.
+class domain_reader {
  public:
-  explicit stream_reader(const context_ref& context) : context_{context} {}
+  explicit domain_reader(const context_ref& context) : context_{context} {}
 
-  [[nodiscard]] stream_identity identify(stream_ref stream) const {
-    stream_identity identity = glance(stream);
+  [[nodiscard]] domain identify(stream_ref stream) const {
+    domain identity = glance(stream);
     read_id(identity);
     return identity;
   }
 
   /// Leaves the id unread if it would take a call to the driver.
-  [[nodiscard]] stream_identity glance(stream_ref stream) const {
-    stream_identity identity{stream.get(), stream_access::owner(stream)};
+  [[nodiscard]] domain glance(stream_ref stream) const {
+    domain identity{stream.get(), stream_access::owner(stream)};
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     if (identity.handle == CU_STREAM_LEGACY) {
       context_.require_alive();
-      identity.id = default_stream_id;
+      identity.id = domain::first_default_stream;
     } else if (identity.handle == CU_STREAM_PER_THREAD) {
       context_.require_alive();
       identity.capturing = is_capturing_in_context(identity.handle);
-      identity.id = default_stream_id + thread_serial();
+      identity.id = domain::first_default_stream + thread_serial();
     } else {
       identity.capturing = is_capturing_(identity.handle, &status) == CUDA_SUCCESS
                                ? status != CU_STREAM_CAPTURE_STATUS_NONE
@@ -83,25 +98,22 @@ class stream_reader {
     return identity;
   }
 
-  void read_id(stream_identity& identity) const {
-    if (identity.id == stream_identity::unread && !identity.capturing &&
+  void read_id(domain& identity) const {
+    if (identity.id == domain::unread && !identity.capturing &&
         stream_id_(identity.handle, &identity.id) != CUDA_SUCCESS) {
       identity.id = id_in_context(identity.handle);
     }
   }
 
  private:
-  // The driver counts its ids up from zero.
-  static constexpr unsigned long long default_stream_id = 1ULL << 63U;
-
   [[gnu::noinline]] [[nodiscard]] bool is_capturing_in_context(CUstream handle) const {
     const context_scope scope{context_};
     return !accepts_events(handle);
   }
 
-  [[gnu::noinline]] [[nodiscard]] unsigned long long id_in_context(CUstream handle) const {
+  [[gnu::noinline]] [[nodiscard]] domain_id id_in_context(CUstream handle) const {
     const context_scope scope{context_};
-    unsigned long long id = 0;
+    domain_id id = 0;
     check(stream_id_(handle, &id), "identifying a stream");
     return id;
   }

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vramkit/detail/buffer/buffer_home.hpp>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+enum class completion : std::uint8_t { blocking, queued };
+
+/// How a copy or fill is to run. Without a stream it takes that of a buffer it touches.
+struct transfer_mode {
+  completion finish;
+  std::optional<stream_ref> stream;
+};
+
+/// One side of a copy or fill, its type erased so that the work is compiled once.
+struct untyped_range {
+  CUdeviceptr address = 0;
+  std::size_t count = 0;
+  std::size_t element_bytes = 0;
+  /// Null where the memory belongs to no buffer with a stream.
+  const buffer_home* home = nullptr;
+};
+
+inline CUdeviceptr address_of(const void* pointer) noexcept {
+  return reinterpret_cast<CUdeviceptr>(pointer);
+}
+
+template <class Range>
+untyped_range untyped(const Range& range) {
+  return {address_of(std::data(range)), static_cast<std::size_t>(std::size(range)),
+          sizeof(*std::data(range)), home_of(range)};
+}
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

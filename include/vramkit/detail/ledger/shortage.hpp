@@ -1,0 +1,169 @@
+#pragma once
+
+#include <vramkit/detail/ledger/make_room.hpp>
+#include <vramkit/detail/ledger/tags.hpp>
+#include <vramkit/detail/text.hpp>
+#include <vramkit/types/out_of_memory.hpp>
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+inline const char* describe_bound(memory_bound bound) noexcept {
+  switch (bound) {
+    case memory_bound::pool_limit:
+      return "the pool's limit";
+    case memory_bound::process_limit:
+      return "the process's limit";
+    case memory_bound::device_memory:
+      return "the device's free memory";
+    case memory_bound::address_space:
+      break;
+  }
+  return "the address space that the driver grants";
+}
+
+inline const char* advice_for(const memory_shortage& shortage) noexcept {
+  if (shortage.limit_bytes && *shortage.limit_bytes < 2_MiB) {
+    return "Raise the limit: memory comes in pages of 2 MiB";
+  }
+  if (shortage.fragmented) {
+    return "There is enough free space, but it is scattered between live blocks that pin their "
+           "pages: free or reallocate the long-lived ones, or ask for smaller pieces";
+  }
+  switch (shortage.bound) {
+    case memory_bound::pool_limit:
+      return "Free some blocks, ask for less, or raise the pool's limit";
+    case memory_bound::process_limit:
+      return "Free some blocks, ask for less, or raise the limit; vramkit::report() shows what "
+             "else counts against it";
+    case memory_bound::device_memory:
+      return "Free some blocks or ask for less; vramkit::report() shows what else this process "
+             "holds, and nvidia-smi who else is on the card";
+    case memory_bound::address_space:
+      break;
+  }
+  return "Raise the limit on virtual memory (ulimit -v), or use pool_backend::segments";
+}
+
+/// The first few of `items` that `describe` has words for, as a sentence.
+template <class Items, class Describe>
+std::string name_the_largest(const char* opening, const Items& items, const Describe& describe) {
+  std::string sentence;
+  for (std::size_t i = 0; i < std::min<std::size_t>(items.size(), 3); ++i) {
+    if (const std::string words = describe(items[i]); !words.empty()) {
+      sentence += (sentence.empty() ? opening : ", ") + words;
+    }
+  }
+  return sentence.empty() ? sentence : sentence + ". ";
+}
+
+/// A request that cannot be served.
+struct refused_request {
+  /// Reads as "the pool on device 0 was asked for 1.0 MiB".
+  std::string what;
+  std::size_t bytes = 0;
+  memory_bound bound = memory_bound::device_memory;
+  /// The pool whose limit applies, if any.
+  const account* pool = nullptr;
+  /// Whose figures to give: every account's if empty.
+  std::vector<const account*> counted{};
+  bool fragmented = false;
+  /// Whole sentences, each with a space after it.
+  std::string remark{};
+  /// In place of the usual one.
+  const char* advice = nullptr;
+};
+
+inline std::string describe_pool(const std::string& name) {
+  return name.empty() ? "the pool" : "pool \"" + printable(name) + '"';
+}
+
+/// `name` reads as "the pool".
+inline std::string describe_request(const std::string& name, int device, std::size_t bytes) {
+  return name + " on device " + std::to_string(device) + " was asked for " + format_bytes(bytes);
+}
+
+/// The accounts' largest tags, added up by name.
+inline std::string describe_tags(const account_group& accounts) {
+  tag_counts sum;
+  for (const auto& member : accounts) {
+    for (const tag_usage& tag : member->tags()) {
+      const tag_name& name = process_wide<tag_names>().intern(tag.name);
+      sum.open(name);
+      sum.add(name.id, tag.in_use_bytes);
+    }
+  }
+  return name_the_largest("Largest tags: ", sum.list(), [](const tag_usage& tag) {
+    return tag.in_use_bytes > 0 ? '"' + printable(tag.name) + "\" " + format_bytes(tag.in_use_bytes)
+                                : "";
+  });
+}
+
+/// The one place that throws `out_of_memory`. Needs a current context on the device, and no lock of
+/// a pool's held.
+[[noreturn, gnu::cold]] inline void refuse(device_ledger& ledger, refused_request refused) {
+  const bool is_the_pools_own =
+      refused.bound == memory_bound::pool_limit || refused.bound == memory_bound::address_space;
+  const account_group under_limit{ledger, refused.pool};
+  std::size_t held_beside = 0;
+  for (const auto& member : under_limit) {
+    if (refused.pool == nullptr) {
+      refused.counted.push_back(member.get());
+    } else if (std::count(refused.counted.begin(), refused.counted.end(), member.get()) == 0) {
+      held_beside += member->stats().held_bytes;
+    }
+  }
+  memory_shortage shortage{refused.bound, refused.fragmented, refused.bytes, 0, 0, 0, {}, 0};
+  std::size_t in_graphs = 0;
+  for (const account* member : refused.counted) {
+    const pool_stats stats = member->stats();
+    shortage.in_use_bytes += stats.in_use_bytes;
+    shortage.held_bytes += stats.held_bytes;
+    shortage.largest_free_block_bytes =
+        std::max(shortage.largest_free_block_bytes, member->largest_free_block_bytes());
+    in_graphs += stats.graph_bytes;
+  }
+  shortage.limit_bytes = refused.pool == nullptr || refused.bound == memory_bound::process_limit
+                             ? ledger.process_limit()
+                             : refused.pool->stats().limit_bytes;
+  shortage.device_free_bytes = device_ledger::free_bytes();
+
+  std::string text = "out of memory: " + refused.what + ", which would pass ";
+  const auto add = [&text](const char* before, std::size_t bytes, const char* after = "") {
+    text.append(before).append(format_bytes(bytes)).append(after);
+  };
+  text += describe_bound(refused.bound);
+  if (refused.pool == nullptr && refused.bound == memory_bound::process_limit) {
+    add(" of ", shortage.limit_bytes.value_or(0));
+  }
+  add(". In use ", shortage.in_use_bytes);
+  add(", held ", shortage.held_bytes);
+  add(", largest free block ", shortage.largest_free_block_bytes, ", limit ");
+  text += shortage.limit_bytes ? format_bytes(*shortage.limit_bytes) : "none";
+  add(", free on the device ", shortage.device_free_bytes, ". ");
+  if (!is_the_pools_own) {
+    add("The process holds ", ledger.row_bytes(), ". ");
+  }
+  if (held_beside != 0) {
+    add("Another ", held_beside,
+        " counts against the pool's limit, which its blocks, growable buffers and kernel "
+        "allocators share. ");
+  }
+  if (in_graphs != 0) {
+    add("Graphs that still exist keep ", in_graphs, " of freed blocks. ");
+  }
+  text += refused.remark;
+  text += describe_tags(is_the_pools_own ? under_limit : account_group{ledger});
+  text += name_the_largest("Also on the card: ", ledger.neighbours(), [](const auto& other) {
+    return "pid " + std::to_string(other.pid) + " " + format_bytes(other.bytes.value_or(0));
+  });
+  text += refused.advice != nullptr ? refused.advice : advice_for(shortage);
+  throw out_of_memory{shortage, text + "."};
+}
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <vramkit/detail/insist.hpp>
+#include <vramkit/detail/invariant.hpp>
+#include <vramkit/detail/pages/address_range.hpp>
+#include <vramkit/detail/pages/page.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <map>
+#include <utility>
+#include <vector>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// Pages by address. They pass between sets without allocating, so no failure can lose one.
+using page_set = std::map<CUdeviceptr, page>;
+
+/// Sizes that add up to at least `bytes`. `size_after(filled)` gives each in turn.
+template <class SizeAfter>
+std::vector<std::size_t> cut_into_pages(std::size_t bytes, const SizeAfter& size_after) {
+  std::vector<std::size_t> sizes;
+  for (std::size_t filled = 0; filled < bytes; filled += sizes.back()) {
+    sizes.push_back(size_after(filled));
+  }
+  return sizes;
+}
+
+/// Owns device addresses and the pages under parts of them, for an arena, a growable buffer or a
+/// kernel allocator's heap. Its owner's lock guards it, and the context must be current.
+///
+/// Pages are taken first, which needs the ledger's growth lock and no other, and adopted
+/// afterwards. Dropping them in between takes the step back.
+class mapped_range {
+ public:
+  explicit mapped_range(page_budget& budget) noexcept : budget_{&budget} {}
+
+  [[nodiscard]] page_budget& budget() const noexcept { return *budget_; }
+  [[nodiscard]] const page_set& pages() const noexcept { return pages_; }
+  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
+  /// The serial number of the next page to be adopted.
+  [[nodiscard]] std::uint64_t next_serial() const noexcept { return next_serial_; }
+
+  /// See `address_range`.
+  const address_range& reserve(std::size_t wanted, std::size_t needed, std::size_t alignment) {
+    return addresses_.emplace_back(wanted, needed, alignment);
+  }
+
+  /// For an owner that reserves once.
+  [[nodiscard]] const address_range& addresses() const noexcept {
+    VRAMKIT_ASSERT(addresses_.size() == 1, "only a single reservation has one start");
+    return addresses_.front();
+  }
+  /// From that reservation's start to the end of the last page.
+  [[nodiscard]] std::size_t end_offset() const noexcept {
+    return pages_.empty() ? 0 : pages_.rbegin()->second.end() - addresses().address();
+  }
+
+  /// Pages of these sizes from `address` on, mapped and accessible. Some drivers advertise RDMA and
+  /// then fail on such pages, so a failure is followed by a try without.
+  [[nodiscard]] page_set take_mapped(CUdeviceptr address,
+                                     const std::vector<std::size_t>& sizes) const {
+    CUresult failure = CUDA_SUCCESS;
+    if (budget_->access().asks_for_rdma()) {
+      try {
+        return map_new_pages(address, sizes, true);
+      } catch (const lack_of_room&) {
+        failure = CUDA_ERROR_OUT_OF_MEMORY;
+      } catch (const error& refused) {
+        failure = static_cast<CUresult>(refused.driver_code());
+      }
+    }
+    page_set taken = map_new_pages(address, sizes, false);
+    if (failure != CUDA_SUCCESS) {  // only now is the flag shown to be the cause
+      budget_->access().lose_rdma(failure);
+    }
+    return taken;
+  }
+
+  /// One `cuMemAlloc` range, wherever the driver puts it. `only` may say what it is to hold.
+  [[nodiscard]] page_set take_segment(std::size_t bytes,
+                                      const checked_block* only = nullptr) const {
+    page_set taken;
+    taken.try_emplace(0, *budget_, bytes, only);
+    auto made = taken.extract(taken.begin());
+    made.key() = made.mapped().address();
+    taken.insert(std::move(made));
+    return taken;
+  }
+
+  void adopt(page_set&& taken) noexcept {
+    for (auto& [address, added] : taken) {
+      added.set_serial(next_serial_++);
+      bytes_ += added.bytes();
+    }
+    pages_.merge(taken);
+    VRAMKIT_ASSERT(taken.empty(), "no two pages start at one address");
+  }
+
+  /// Hands a page over, still mapped. Dropping the node gives it back.
+  page_set::node_type extract(CUdeviceptr address) noexcept {
+    auto leaving = pages_.extract(address);
+    VRAMKIT_ASSERT(!leaving.empty(), "a page leaves only the range that has it");
+    bytes_ -= leaving.mapped().bytes();
+    return leaving;
+  }
+
+  /// Gives back the pages that lie wholly beyond `offset`. Nothing may touch them any more.
+  void shrink_to(std::size_t offset) noexcept {
+    while (!pages_.empty()) {
+      page& last = pages_.rbegin()->second;
+      // A page that stays mapped must stay listed, or nothing could grow at its address again.
+      if (last.address() - addresses().address() < offset || !insist([&] { last.unmap_home(); })) {
+        return;
+      }
+      extract(last.address());
+    }
+  }
+
+ private:
+  [[nodiscard]] page_set map_new_pages(CUdeviceptr first, const std::vector<std::size_t>& sizes,
+                                       bool rdma) const {
+    page_set made;
+    CUdeviceptr end = first;
+    for (const std::size_t size : sizes) {
+      made.try_emplace(end, *budget_, end, size, rdma).first->second.map_home();
+      end += size;
+    }
+    grant_access(*budget_, first, end - first);
+    return made;
+  }
+
+  page_budget* budget_;
+  std::size_t bytes_ = 0;
+  std::uint64_t next_serial_ = 0;
+  std::list<address_range> addresses_;  // before the pages, which must be unmapped first
+  page_set pages_;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <vramkit/detail/pages/page_source.hpp>
+#include <vramkit/detail/pool/stitcher.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <utility>
+#include <vector>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+struct arena_options {
+  page_budget* budget;
+  page_source source;
+  reuse_rules rules;
+  /// Each block is a segment of its own, whose bounds and end compute-sanitizer knows.
+  bool checking = false;
+  bool for_large_blocks = true;
+
+  [[nodiscard]] bool can_stitch() const noexcept {
+    return source.virtual_memory && for_large_blocks;
+  }
+};
+
+/// What has left an arena, and the addresses that become gaps once it has been unmapped.
+struct arena_departures : departures {
+  extent* vacated = nullptr;  // withheld, and chained through `next`
+};
+
+/// Owns the pages under one arena's extents, and their windows, under the arena's lock. It unmaps
+/// nothing: what leaves waits here for `pool_memory`. `growth` decides what comes.
+class arena_pages {
+ public:
+  arena_pages(ordered_space& space, const arena_options& options)
+      : space_{&space}, options_{options}, range_{*options.budget} {}
+
+  [[nodiscard]] const arena_options& options() const noexcept { return options_; }
+  [[nodiscard]] std::size_t bytes() const noexcept { return range_.bytes(); }
+  [[nodiscard]] mapped_range& range() noexcept { return range_; }
+  [[nodiscard]] stitcher& windows() noexcept { return windows_; }
+  [[nodiscard]] arena_departures& leaving() noexcept { return leaving_; }
+
+  [[nodiscard]] std::vector<idle_page> idle_in(const std::vector<free_run>& runs) const {
+    return idle_pages(range_.pages(), options_.source.unit, runs);
+  }
+
+  /// Adopts a segment or a loan, as a withheld extent. Splits off one.
+  extent* add_range(page_set&& taken) noexcept {
+    const page& only = taken.begin()->second;
+    extent* added = space_->extents().add_range(only.address(), only.bytes());
+    range_.adopt(std::move(taken));
+    return added;
+  }
+
+  /// Which idle pages are to go.
+  struct selection {
+    /// Enough once they add up to this.
+    std::size_t wanted = SIZE_MAX;
+    /// Pages that would take them past this stay.
+    std::size_t allowed = SIZE_MAX;
+    bool loans = false;
+    std::uint64_t first_serial = 0;
+  };
+
+  /// Lets idle pages leave, newest first. No work may be able to touch them.
+  [[gnu::cold]] void give_up(const reach& usable, selection chosen) {
+    std::vector<idle_page> idle = idle_in(free_runs(usable));
+    sort_pages(idle, [](const page& a, const page& b) { return a.serial() > b.serial(); });
+    std::vector<idle_page> going;
+    std::size_t bytes = 0;
+    for (const idle_page& next : idle) {
+      if (bytes < chosen.wanted && next.idle->bytes() <= chosen.allowed - bytes &&
+          (next.idle->kind() == page_kind::loan) == chosen.loans &&
+          next.idle->serial() >= chosen.first_serial) {
+        going.push_back(next);
+        bytes += next.idle->bytes();
+      }
+    }
+    sort_pages(going, by_address);
+    space_->extents().reserve(2 * going.size());
+    windows_.hide(going);
+    for (; !going.empty(); going.pop_back()) {  // backwards, so that each run's start stays valid
+      const page& gone = *going.back().idle;
+      extent* place = space_->extents().take(going.back().first_of_run, gone.address(), gone.end());
+      if (gone.kind() == page_kind::mapped) {
+        place->next = std::exchange(leaving_.vacated, place);
+      } else {
+        space_->extents().remove_range(place);
+      }
+      leaving_.pages.insert(range_.extract(gone.address()));
+    }
+  }
+
+  /// Whether pages lie under all of the extent or, if not `wanted`, under none of it.
+  [[nodiscard]] bool is_backed(const extent& known, bool wanted) const noexcept {
+    auto next = range_.pages().upper_bound(known.address);
+    std::uint64_t end = next != range_.pages().begin() ? std::prev(next)->second.end() : 0;
+    if (!wanted) {
+      return end <= known.address && (next == range_.pages().end() || next->first >= known.end());
+    }
+    for (; end < known.end() && next != range_.pages().end() && next->first == end; ++next) {
+      end = next->second.end();
+    }
+    return end >= known.end();
+  }
+
+ private:
+  ordered_space* space_;
+  arena_options options_;
+  mapped_range range_;  // each of these three must outlive the next
+  arena_departures leaving_;
+  stitcher windows_{*space_, range_, options_.source.unit, leaving_};
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,146 @@
+#pragma once
+
+#include <vramkit/detail/pool/growth.hpp>
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// One request's look through one arena, which it keeps locked. Each step says whether it has found
+/// space, and builds on what the one before has learnt. Needs the context to be current, and a
+/// `relaxed_capture_scope`.
+class hole_search {
+ public:
+  /// `pressed` means that the pool cannot grow, so that any search or wait on the GPU is worth it.
+  hole_search(arena& where, const request& wanted, bool pressed)
+      : arena_{&where}, locked_{where}, wanted_{&wanted}, pressed_{pressed} {
+    arena_->reserve_block();
+  }
+
+  /// Settles the other lanes, and tries one hole, and then those that lie side by side.
+  bool join_holes() {
+    if (options().checking) {
+      return false;
+    }
+    usable_.space().settle(own_);
+    if (take_single_hole()) {
+      return true;
+    }
+    has_searched_ = pressed_ || arena_->policy().is_worth_a_search(*own_);
+    if (!has_searched_) {
+      return false;
+    }
+    const bool found = take_best_run();
+    arena_->policy().count_search(runs_.size());
+    return found;
+  }
+
+  /// The same with holes that busy streams have freed.
+  bool join_holes_behind_waits() {
+    const std::optional<reach> wider =
+        has_searched_ ? arena_->policy().reach_behind_waits(*own_, wanted_->work, pressed_,
+                                                            arena_->pages().bytes())
+                      : std::nullopt;
+    usable_ = wider.value_or(usable_);
+    return wider && take_best_run();
+  }
+
+  bool stitch_idle_pages() {
+    if (!options().can_stitch()) {
+      return false;
+    }
+    const std::vector<idle_page> idle = arena_->pages().idle_in(runs_);
+    std::size_t idle_bytes = 0;
+    for (const idle_page& known : idle) {
+      idle_bytes += known.idle->bytes();
+    }
+    stitchable_bytes_ = idle_bytes < wanted_->bytes ? idle_bytes : 0;
+    if (idle_bytes < wanted_->bytes) {
+      return false;
+    }
+    found_ = arena_->pages().windows().stitch(usable_, idle, wanted_->bytes);
+    stitched_ = found_ != nullptr;
+    return stitched_;
+  }
+
+  /// Why earlier growth has not served the request: no window was to be had, a segment came
+  /// misaligned, or another thread took the idle pages.
+  struct setbacks {
+    unsigned count = 0;
+    bool no_window = false;
+  };
+
+  /// Adds what is missing, and unlocks the arena meanwhile. Pages that do not serve the request
+  /// leave again, and after a few such setbacks it counts on no others.
+  [[gnu::cold]] bool grow(growth& step, setbacks& so_far) {
+    if (options().checking) {
+      step.plan_checked_block(*wanted_);
+    } else if (options().can_stitch() && so_far.count < 4) {
+      step.plan_for_block(usable_, *wanted_, so_far.no_window ? 0 : stitchable_bytes_);
+    } else {
+      step.plan_hole(wanted_->bytes + (so_far.count == 0 ? 0 : wanted_->alignment));
+    }
+    locked_.unlock();
+    step.take_pages();
+    locked_.lock();
+    arena_->reserve_block();
+    own_ = &arena_->space().lane_of(wanted_->work);
+    usable_ = usable_.for_lane(*own_);
+
+    arena_pages::selection new_pages;
+    new_pages.first_serial = arena_->pages().range().next_serial();
+    found_ = step.add_to(arena_->policy().owner_of_new_pages(*own_));
+    try {
+      if (found_ != nullptr || take_single_hole() || take_best_run() || stitch_idle_pages()) {
+        options().budget->note_peak();
+        return true;
+      }
+    } catch (...) {
+      arena_->pages().give_up(usable_, new_pages);
+      throw;
+    }
+    arena_->pages().give_up(usable_, new_pages);
+    so_far = {so_far.count + 1, so_far.no_window || stitchable_bytes_ == 0};
+    return false;
+  }
+
+  /// Hands out what a step has found.
+  CUdeviceptr make_block() noexcept { return arena_->add_block(found_, stitched_, *wanted_); }
+  CUdeviceptr make_loan() noexcept { return arena_->lend(found_); }
+
+  /// Whether the steps have left anything to unmap.
+  [[nodiscard]] bool has_departures() const noexcept { return !arena_->pages().leaving().empty(); }
+
+ private:
+  [[nodiscard]] const arena_options& options() const noexcept { return arena_->pages().options(); }
+
+  bool take_single_hole() {
+    usable_.space().extents().reserve(2);
+    found_ = arena_->policy().take_fit(*own_, wanted_->bytes, wanted_->alignment);
+    return found_ != nullptr;
+  }
+
+  bool take_best_run() {
+    runs_ = free_runs(usable_);
+    found_ = take_best_fit(runs_, usable_, wanted_->bytes, wanted_->alignment);
+    return found_ != nullptr;
+  }
+
+  arena* arena_;
+  arena_lock locked_;
+  const request* wanted_;
+  bool pressed_;
+  lane* own_ = &arena_->space().lane_of(wanted_->work);
+  reach usable_{arena_->space(), own_};
+  std::vector<free_run> runs_;
+  bool has_searched_ = false;
+  std::size_t stitchable_bytes_ = 0;  // idle pages that growth can count on
+  extent* found_ = nullptr;           // withheld
+  bool stitched_ = false;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

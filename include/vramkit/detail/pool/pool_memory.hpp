@@ -1,0 +1,268 @@
+#pragma once
+
+#include <vramkit/detail/pool/arena_set.hpp>
+#include <vramkit/detail/pool/deferred_frees.hpp>
+#include <vramkit/detail/pool/growth.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// A pool's free space, counting what only a wait would make usable.
+struct free_space {
+  std::size_t idle_page_bytes = 0;
+  std::size_t stitchable_bytes = 0;  // those of them that serve with no growth
+  std::size_t largest_run_bytes = 0;
+};
+
+/// Owns a pool's arenas and deferred frees, and does what concerns them all: above all, it gets
+/// idle pages back to the driver. Only here is an arena's memory unmapped, under the shedding lock
+/// and no other. Call with no arena locked and, but for the counts, within a `slow_scope`.
+class pool_memory {
+ public:
+  pool_memory(const context_ref& context, const arena_options& options, std::size_t kept_bytes)
+      : options_{options},
+        kept_bytes_{options.checking
+                        ? 0
+                        : round_up(std::min(kept_bytes, max_request_bytes), options.source.unit)},
+        arenas_{context, options} {}
+
+  [[nodiscard]] const arena_options& options() const noexcept { return options_; }
+  [[nodiscard]] page_budget& budget() const noexcept { return *options_.budget; }
+  [[nodiscard]] std::size_t kept_bytes() const noexcept { return kept_bytes_; }
+  [[nodiscard]] arena_set& arenas() noexcept { return arenas_; }
+  [[nodiscard]] deferred_frees& deferred() noexcept { return deferred_; }
+  [[nodiscard]] std::size_t graph_bytes() const noexcept { return deferred_.graph_bytes(); }
+
+  [[nodiscard]] arena_usage usage() const {
+    arena_usage total;
+    for_each_locked([&](const arena& next) {
+      total.requested_bytes += next.usage().requested_bytes;
+      total.placed_bytes += next.usage().placed_bytes;
+      total.blocks += next.usage().blocks;
+    });
+    return total;
+  }
+
+  /// What the pool holds, or may still take, beyond the blocks that are live or in graphs.
+  [[nodiscard]] std::size_t spare_bytes() const {
+    const std::size_t needed = usage().placed_bytes + graph_bytes();
+    return subtract_or_zero(
+        budget().held_bytes() + round_down(budget().room_to_grow().bytes, options_.source.unit),
+        needed);
+  }
+
+  [[nodiscard, gnu::cold]] free_space survey() const {
+    free_space found;
+    for_each_locked([&](arena& next) {
+      const std::vector<free_run> runs = free_runs(reach::after_any_wait(next.space()));
+      for (const free_run& run : runs) {
+        found.largest_run_bytes = std::max(found.largest_run_bytes, run.bytes());
+      }
+      for (const idle_page& known : next.pages().idle_in(runs)) {
+        found.idle_page_bytes += known.idle->kind() == page_kind::loan ? 0 : known.idle->bytes();
+        found.stitchable_bytes += next.pages().options().can_stitch() ? known.idle->bytes() : 0;
+      }
+    });
+    return found;
+  }
+
+  template <class Visitor>
+  void for_each_locked(const Visitor& visit) const {
+    arenas_.for_each([&](arena& next) {
+      const arena_lock locked{next};
+      visit(next);
+    });
+  }
+
+  /// Grows the pool to its kept size. Throws `lack_of_room`.
+  [[gnu::cold]] void top_up_kept_pages() {
+    if (budget().held_bytes() >= kept_bytes_) {
+      return;
+    }
+    arena& large = arenas_.large();
+    growth step{large};
+    if (const std::size_t missing = subtract_or_zero(kept_bytes_, budget().held_bytes())) {
+      arena_lock locked{large};
+      step.plan_hole(missing, missing);
+      locked.unlock();
+      step.take_pages();
+      locked.lock();
+      step.add_to(large.space().settled());
+      budget().note_peak();
+    }
+  }
+
+  /// Gives back pages whose work is done until they add up to `wanted` bytes, leaving the pool at
+  /// least `floor`. Returns the bytes given back.
+  [[gnu::cold]] std::size_t shed(std::size_t wanted, std::size_t floor,
+                                 const arena* except = nullptr) {
+    const std::lock_guard lock{shedding_};
+    std::size_t bytes = finish_departures();
+    arenas_.for_each([&](arena& source) {
+      if (&source != except && bytes < wanted) {
+        bytes += shed_from(source, {wanted - bytes, above(floor)});
+      }
+    });
+    return bytes;
+  }
+
+  /// Hands wholly idle loans back to the large arena, and says whether there were any.
+  [[gnu::cold]] bool return_loans() {
+    if (const arena_lock locked{arenas_.large()}; arenas_.large().lent_bytes() == 0) {
+      return false;
+    }
+    const std::lock_guard lock{shedding_};
+    const std::size_t before = returned_loans_;
+    arenas_.for_each([&](arena& source) {
+      if (&source != &arenas_.large()) {
+        shed_from(source, {SIZE_MAX, SIZE_MAX, true});
+      }
+    });
+    return returned_loans_ != before;
+  }
+
+  /// Unmaps what a search has left behind. What the driver refuses goes with the next shedding.
+  [[gnu::cold]] void see_off(arena& source) noexcept {
+    const std::lock_guard lock{shedding_};
+    insist([&] { shed_from(source, {0}); });
+  }
+
+  /// Gives back what went unneeded for a whole idle time.
+  [[gnu::cold]] void tick_idle_time() {
+    deferred_.release_done();
+    // Small arenas come first, so that a loan that they return counts for the large one.
+    arenas_.for_each([&](arena& next) {
+      arena_lock locked{next};
+      const std::size_t unneeded = next.tick_idle_time();
+      locked.unlock();
+      if (unneeded >= options_.source.unit) {
+        return_loans();
+        const std::lock_guard lock{shedding_};
+        finish_departures();
+        shed_from(next, {unneeded, std::min(unneeded, above(kept_bytes_))});
+      }
+    });
+  }
+
+  /// Waits for the work behind every free so far, and says whether there was any. The wait covers
+  /// the whole context, since a free with no event may be on a stream that no longer exists.
+  [[gnu::cold]] bool synchronize() {
+    deferred_.release_done();
+    const std::uint64_t last_deferred = deferred_.last_worth_a_wait();
+    std::vector<std::pair<arena*, lane_ticket>> pending;
+    for_each_locked([&](arena& source) {
+      source.space().settle(nullptr);
+      for (const lane_ticket last : source.space().seal()) {
+        pending.emplace_back(&source, last);
+      }
+    });
+    if (pending.empty() && last_deferred == 0) {
+      return false;
+    }
+    check(cuda().context_synchronize(), "waiting for the work behind freed blocks");
+    for (const auto& [source, last] : pending) {
+      const arena_lock locked{*source};
+      last.on->progress.complete(last.ticket);
+    }
+    deferred_.note_context_wait(last_deferred);
+    deferred_.release_done();
+    return true;
+  }
+
+  /// Gives back every page with no live block, once the context has ended. Needs none current.
+  [[gnu::cold]] void shed_after_reset() {
+    deferred_.release_all();
+    for_each_locked([](arena& source) {
+      for (const lane_ticket last : source.space().seal()) {
+        last.on->progress.complete(last.ticket);
+      }
+    });
+    return_loans();
+    shed(SIZE_MAX, 0);
+  }
+
+  /// Checks the whole pool, while other threads may be using it.
+  void validate() {
+    const std::lock_guard lock{shedding_};
+    const auto no_growth = budget().ledger().lock_growth();
+    std::size_t held = 0;
+    const auto count = [&](const page_set& pages) {
+      for (const auto& [address, known] : pages) {
+        held += known.kind() == page_kind::loan ? 0 : known.bytes();
+      }
+    };
+    count(departing_.pages);
+    for_each_locked([&](arena& next) {
+      next.validate();
+      count(next.pages().range().pages());
+      count(next.pages().leaving().pages);
+    });
+    require_invariant(held == budget().held_bytes(), "the pool counts just the pages that it has");
+  }
+
+ private:
+  [[nodiscard]] std::size_t above(std::size_t floor) const noexcept {
+    return subtract_or_zero(budget().held_bytes(), floor);
+  }
+
+  std::size_t shed_from(arena& source, arena_pages::selection chosen) {
+    const std::size_t earlier = finish_departures();
+    if (const arena_lock locked{source}) {
+      if (chosen.wanted > 0) {
+        source.give_up(chosen);
+      }
+      std::swap(departing_, source.pages().leaving());
+      departed_from_ = &source;
+    }
+    return earlier + finish_departures();
+  }
+
+  /// Says how many bytes went back to the driver. If it throws, the next call goes on from there.
+  std::size_t finish_departures() {
+    for (; !departing_.mappings.empty(); departing_.mappings.pop_front()) {
+      departing_.mappings.front().unmap();
+    }
+    departing_.addresses.clear();
+    std::size_t bytes = 0;
+    for (; !departing_.pages.empty(); departing_.pages.erase(departing_.pages.begin())) {
+      page& next = departing_.pages.begin()->second;
+      if (next.kind() == page_kind::loan) {
+        const arena_lock locked{arenas_.large()};
+        arenas_.large().take_back(next.address(), true);
+        ++returned_loans_;
+      } else {
+        next.unmap_home();
+        check(next.release(), "giving device memory back");
+        bytes += next.bytes();
+      }
+    }
+    if (departing_.vacated != nullptr) {
+      const arena_lock locked{*departed_from_};
+      ordered_space& space = departed_from_->space();
+      while (extent* place = departing_.vacated) {
+        departing_.vacated = place->next;
+        space.extents().release(place, space.gaps(), 0);
+      }
+    }
+    return bytes;
+  }
+
+  arena_options options_;
+  std::size_t kept_bytes_;
+  arena_set arenas_;
+  deferred_frees deferred_;
+  std::mutex shedding_;  // guards the rest
+  arena_departures departing_;
+  arena* departed_from_ = nullptr;
+  std::size_t returned_loans_ = 0;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,292 @@
+#pragma once
+
+#include <vramkit/detail/pool/ordered_space.hpp>
+#include <vramkit/types/literals.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+// Who may have a freed block, and when. Its own domain may at once, and anyone may once the work
+// ahead of the free is known to be done. In between, a stream may have it behind a wait on the GPU.
+
+/// What one policy does differently from another.
+struct reuse_rules {
+  /// The latest deferred frees, up to this part of the pool, are not waited for.
+  std::size_t deferred_divisor;
+  /// Likewise the holes of the lanes that freed last. 0 spares none.
+  std::size_t lanes_divisor;
+  /// Whether a stream that allocates in long bursts takes over the settled holes.
+  bool inherits;
+
+  static constexpr reuse_rules tightest() noexcept { return {16, 0, true}; }
+  /// A wait for the latest frees would put the streams in single file, and one for older frees
+  /// hardly delays anyone. What a busy stream inherits is out of the others' reach.
+  static constexpr reuse_rules for_overlap() noexcept { return {8, 4, false}; }
+
+  [[nodiscard]] constexpr std::size_t spared_deferred_bytes(std::size_t held) const noexcept {
+    return std::max(64_MiB, held / deferred_divisor);
+  }
+};
+
+/// The holes that one request may use. Valid while its arena stays locked.
+class reach {
+ public:
+  /// The settled holes and those of `own`, if given. With a `waiter`, also those that it can wait
+  /// for, in lanes that freed before `spared_from`.
+  explicit reach(ordered_space& space, const lane* own = nullptr, CUstream waiter = nullptr,
+                 std::size_t spared_from = SIZE_MAX) noexcept
+      : space_{&space}, own_{own}, waiter_{waiter}, spared_from_{spared_from} {}
+
+  /// Every hole, for surveys. Nothing may be taken through it.
+  static reach after_any_wait(ordered_space& space) noexcept {
+    reach all{space};
+    all.any_wait_ = true;
+    return all;
+  }
+
+  /// The same terms, once the arena has been unlocked and the domain may have another lane.
+  [[nodiscard]] reach for_lane(const lane& own) const noexcept {
+    return reach{*space_, &own, waiter_, spared_from_};
+  }
+
+  [[nodiscard]] ordered_space& space() const noexcept { return *space_; }
+
+  [[nodiscard]] bool includes(const extent* hole) const noexcept {
+    if (hole == nullptr || !hole->is_hole() || hole->owner == space_->gaps().id()) {
+      return false;
+    }
+    if (any_wait_ || !is_foreign(*hole)) {
+      return true;
+    }
+    const lane& owner = space_->lane_of(*hole);
+    return waiter_ != nullptr && hole->ticket <= owner.progress.recorded() &&
+           owner.freed_at < spared_from_;
+  }
+
+  /// Visits every hole that it includes, and perhaps others.
+  template <class Visitor>
+  void for_each_candidate(const Visitor& visit) const {
+    space_->settled().for_each(visit);
+    for (const lane* known : space_->lanes()) {
+      if (known == own_ || waiter_ != nullptr || any_wait_) {
+        known->holes->for_each(visit);
+      }
+    }
+  }
+
+  /// Queues the wait that must come before any use of the hole.
+  void wait_for(const extent& hole) const {
+    VRAMKIT_ASSERT(!any_wait_ && includes(&hole), "only a hole within reach is taken");
+    if (is_foreign(hole)) {
+      space_->lane_of(hole).progress.order_before(waiter_, hole.ticket);
+    }
+  }
+
+ private:
+  [[nodiscard]] bool is_foreign(const extent& hole) const noexcept {
+    return hole.owner != space_->settled().id() &&
+           (own_ == nullptr || hole.owner != own_->holes->id());
+  }
+
+  ordered_space* space_;
+  const lane* own_;
+  CUstream waiter_;
+  std::size_t spared_from_;
+  bool any_wait_ = false;
+};
+
+/// Applies the rules in one arena, under its lock. Owns only its count of recent calls.
+class reuse_policy {
+ public:
+  reuse_policy(ordered_space& space, reuse_rules rules, bool for_large_blocks) noexcept
+      : space_{&space}, rules_{rules}, for_large_blocks_{for_large_blocks} {}
+
+  /// The lane of the latest free.
+  [[nodiscard]] lane& freeing_lane() const noexcept { return *freeing_; }
+
+  /// Whether that lane's tail can take the block, so that its free needs no event.
+  ///
+  /// If the id is unread, the handle will do: should it be a newer stream's, this lane's stream is
+  /// gone and never records the event that would release the tail, which then waits for the whole
+  /// context. But an allocation on another lane may have come from such a stream.
+  [[nodiscard]] bool may_join_tail(const extent& block, const domain& work,
+                                   std::size_t live_blocks) const noexcept {
+    const lane& own = *freeing_;
+    const bool same = work.id == domain::unread
+                          ? work.handle == own.last_handle && &own == allocating_
+                          : work.id == own.id;
+    return same && own.frees_before_event > 0 && (work.owner == nullptr || own.kept_stream) &&
+           !is_clear_out(live_blocks) && own.holes->tail_has_room(block, max_tail_bytes_);
+  }
+
+  /// Comes first in every free, while the block still counts as live.
+  void count_free(std::size_t live_blocks) noexcept {
+    ++frees_;
+    if (live_blocks == 1) {
+      frees_when_empty_ = frees_;
+    }
+  }
+
+  /// Whether the next free is the last of many. It leaves no tail, so that `trim` finds everything.
+  [[nodiscard]] bool is_clear_out(std::size_t live_blocks) const noexcept {
+    return live_blocks == 1 && frees_ - frees_when_empty_ >= 16;
+  }
+
+  /// Follows a free that did not join a tail at once. An event costs more than all the rest of a
+  /// free, so a hot lane goes without unless it `must_record`. But a tail is lost to other streams
+  /// and to `trim`, so it stays small, above all where streams share.
+  void finish_free(lane& own, const domain& work, bool must_record,
+                   std::size_t backed_bytes) noexcept {
+    if (&own != freeing_) {
+      freeing_ = &own;
+      own.freed_at = frees_at_lane_change_ = frees_;
+    }
+    const bool alone = frees_ - frees_at_lane_change_ > 1024;
+    max_tail_bytes_ = std::max(1_MiB, alone ? backed_bytes / 32 : 0);
+    if (must_record || own.frees_before_event == 0 || own.holes->tail_bytes() > max_tail_bytes_) {
+      record(own, work);
+      return;
+    }
+    --own.frees_before_event;
+    if (work.owner != nullptr && !own.kept_stream) {
+      own.kept_stream = work.owner->weak_from_this().lock();
+    }
+  }
+
+  /// Ends the lane's tail. One on a destroyed stream stays until a context-wide wait. So the more
+  /// lanes are hot, the longer a stream must have lived to join them: twice as long for every
+  /// eight.
+  [[gnu::noinline]] void record(lane& own, const domain& work) noexcept {
+    constexpr unsigned frees_per_event = 128;
+    if (space_->record(own, work)) {
+      if (!own.hot &&
+          ++own.eager_frees >> std::min<std::size_t>(space_->hot_lanes() / 8, 24) >= 64) {
+        space_->make_hot(own);
+      }
+      own.frees_before_event = own.hot ? frees_per_event : 0;
+    }
+  }
+
+  /// Comes first in every allocation that looks for a hole.
+  void count_allocation(lane& own) {
+    if (&own != allocating_) {
+      begin_burst(own);
+    }
+    ++burst_credit_;
+  }
+
+  /// When all holes have been settled, the next stream to allocate should have them back.
+  void end_burst() noexcept {
+    allocating_ = nullptr;
+    burst_credit_ = std::max(burst_credit_, long_burst);
+  }
+
+  /// A withheld extent from one hole that needs no wait, or null. Splits off up to two extents.
+  extent* take_fit(lane& own, std::size_t bytes, std::size_t alignment) noexcept {
+    extent* taken = space_->extents().take_fit(*own.holes, bytes, alignment);
+    return taken != nullptr ? taken
+                            : space_->extents().take_fit(space_->settled(), bytes, alignment);
+  }
+
+  /// A search visits every hole. Among many small blocks, the frees since the last must pay for it,
+  /// and it finds nothing new while all the holes are this lane's, and so merged.
+  [[nodiscard]] bool is_worth_a_search(const lane& own) const noexcept {
+    const auto has_holes = [&](const lane* other) {
+      return other != &own && !other->holes->empty();
+    };
+    return for_large_blocks_ ||
+           (frees_ - frees_at_search_ >= runs_at_search_ &&
+            (!space_->settled().empty() ||
+             std::any_of(space_->lanes().begin(), space_->lanes().end(), has_holes)));
+  }
+
+  void count_search(std::size_t runs) noexcept {
+    frees_at_search_ = frees_;
+    runs_at_search_ = runs;
+  }
+
+  /// Empty if the request should not wait. A wait chains two streams together, so each may first
+  /// have some scratch space to itself, unless the pool is `pressed`: unable to grow.
+  [[nodiscard]] std::optional<reach> reach_behind_waits(const lane& own, const domain& work,
+                                                        bool pressed,
+                                                        std::size_t backed_bytes) const {
+    const std::size_t allowance = pressed ? 0 : std::max(64_MiB, backed_bytes / 64);
+    if (work.is_idle() || bytes_behind_other_work(own) <= allowance ||
+        !accepts_events(work.handle)) {
+      return {};
+    }
+    const bool spares = !pressed && rules_.lanes_divisor != 0;
+    return reach{*space_, &own, work.handle,
+                 spared_from(own, spares ? backed_bytes / rules_.lanes_divisor : 0)};
+  }
+
+  /// Where streams share small pages, a new one is anyone's, or each would come to have its own.
+  [[nodiscard]] hole_list& owner_of_new_pages(const lane& own) const noexcept {
+    const bool has_several_domains = space_->lanes().size() > 2;
+    return !for_large_blocks_ && has_several_domains ? space_->settled() : *own.holes;
+  }
+
+ private:
+  static constexpr std::size_t long_burst = 6;  // in allocations
+
+  /// Where streams mostly allocate large blocks in long bursts, each inherits the others' finished
+  /// holes, and so places its blocks as tightly as one stream would. Streams that interleave keep
+  /// their own, which saves querying events at every call.
+  [[gnu::noinline]] void begin_burst(lane& own) {
+    if (for_large_blocks_ && rules_.inherits && burst_credit_ >= long_burst) {
+      space_->inherit(own);
+    }
+    allocating_ = &own;
+    burst_credit_ = std::min(subtract_or_zero(burst_credit_, long_burst), 16 * long_burst);
+  }
+
+  [[nodiscard]] std::size_t bytes_behind_other_work(const lane& own) const noexcept {
+    std::size_t bytes = 0;
+    for (const lane* other : space_->lanes()) {
+      if (other != &own && other->progress.completed() < other->progress.recorded()) {
+        bytes += other->holes->count_bytes();
+      }
+    }
+    return bytes;
+  }
+
+  /// The `freed_at` from which the other lanes' holes add up to `bytes`.
+  [[nodiscard]] std::size_t spared_from(const lane& own, std::size_t bytes) const noexcept {
+    std::size_t from = SIZE_MAX;
+    for (std::size_t spared = 0; spared < bytes;) {
+      const lane* latest = nullptr;
+      for (const lane* other : space_->lanes()) {
+        if (other != &own && other->freed_at < from &&
+            (latest == nullptr || other->freed_at > latest->freed_at)) {
+          latest = other;
+        }
+      }
+      if (latest == nullptr) {
+        break;
+      }
+      from = latest->freed_at;
+      spared += latest->holes->count_bytes();
+    }
+    return from;
+  }
+
+  ordered_space* space_;
+  lane* freeing_ = &space_->unknown_lane();
+  const lane* allocating_ = nullptr;
+  std::size_t frees_ = 0;
+  std::size_t frees_when_empty_ = 0;
+  std::size_t max_tail_bytes_ = 0;
+  std::size_t burst_credit_ = 0;  // by how much recent bursts were longer than `long_burst`
+  std::size_t frees_at_lane_change_ = 0;
+  std::size_t frees_at_search_ = 0;
+  std::size_t runs_at_search_ = 0;
+  reuse_rules rules_;
+  bool for_large_blocks_;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

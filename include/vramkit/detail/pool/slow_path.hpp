@@ -1,0 +1,199 @@
+#pragma once
+
+#include <vramkit/detail/ledger/make_room.hpp>
+#include <vramkit/detail/pool/hole_search.hpp>
+#include <vramkit/detail/pool/pool_memory.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// One request that no single hole could serve, taken through ever costlier remedies. Owns nothing.
+/// Needs a `slow_scope`, and no arena locked.
+class slow_path final : room_taker {
+ public:
+  /// A request from a capturing stream never waits, since that would ruin its capture.
+  slow_path(const account& pool, pool_memory& memory, arena& home, const request& wanted) noexcept
+      : room_taker{&pool, !wanted.work.is_idle(), &pool},
+        pool_{&pool},
+        memory_{&memory},
+        home_{&home},
+        wanted_{wanted} {}
+
+  /// The five steps of docs/architecture.md. Throws `lack_of_room`.
+  CUdeviceptr allocate() {
+    memory_->deferred().release_done();
+    const auto reuse = [](hole_search& search) {
+      return search.join_holes() ||               // 1
+             search.join_holes_behind_waits() ||  // 2
+             search.stitch_idle_pages();          // 3
+    };
+    do {
+      if (place_in(*home_, reuse)) {
+        return address_;
+      }
+    } while (take_deferred_blocks(wanted_.bytes, spared_deferred_bytes()));
+    if (use_kept_pages() && place_in(*home_, reuse)) {
+      return address_;
+    }
+    follow_the_workload();
+    take_room(memory_->budget().ledger(), [&] {  // 5, whenever there is no room for
+      grow(reuse);                               // 4
+    });
+    return address_;
+  }
+
+ private:
+  static bool join(hole_search& search) {
+    return search.join_holes() || search.join_holes_behind_waits();
+  }
+
+  [[nodiscard]] bool is_small() const noexcept { return wanted_.bytes < large_block_bytes; }
+  [[nodiscard]] bool is_mapped() const noexcept { return memory_->options().source.virtual_memory; }
+  [[nodiscard]] std::size_t spared_deferred_bytes() const noexcept {
+    return memory_->options().rules.spared_deferred_bytes(memory_->budget().held_bytes());
+  }
+
+  /// Unmaps, at its end, what a search that has ended by then left behind.
+  struct tidier {
+    ~tidier() {
+      if (is_needed) {
+        memory->see_off(*where);
+      }
+    }
+
+    pool_memory* memory;
+    arena* where;
+    bool is_needed = true;
+  };
+
+  /// Says whether the steps have found a block.
+  template <class Steps>
+  bool place_in(arena& where, const Steps& steps) {
+    tidier afterwards{memory_, &where};
+    return run(afterwards, steps);
+  }
+
+  template <class Steps>
+  bool run(tidier& afterwards, const Steps& steps) {
+    hole_search search{*afterwards.where, wanted_, pressed_};
+    address_ = steps(search) ? search.make_block() : 0;
+    afterwards.is_needed = search.has_departures();
+    return address_ != 0;
+  }
+
+  /// Looks again first, since the arena has been unlocked. After a first refusal it looks harder.
+  template <class Steps>
+  [[gnu::cold]] void grow(const Steps& reuse) {
+    for (hole_search::setbacks so_far; address_ == 0;) {
+      try {
+        tidier afterwards{memory_, home_};
+        growth step{*home_};
+        run(afterwards,
+            [&](hole_search& search) { return reuse(search) || search.grow(step, so_far); });
+      } catch (const lack_of_room&) {
+        if (std::exchange(pressed_, true)) {
+          throw;
+        }
+      }
+    }
+  }
+
+  bool take_deferred_blocks(std::size_t bytes, std::size_t spared) {
+    return !memory_->options().checking &&
+           memory_->deferred().release_behind_waits(*home_, wanted_.work, bytes, spared);
+  }
+
+  /// The kept pages are the large arena's, which lends them out for small blocks. Says whether any
+  /// have come to the request's arena.
+  [[gnu::cold]] bool use_kept_pages() {
+    if (memory_->kept_bytes() == 0 || !is_small()) {
+      return memory_->kept_bytes() > 0 && memory_->return_loans();
+    }
+    arena& large = memory_->arenas().large();
+    const std::size_t unit = memory_->options().source.unit;
+    const request loan{wanted_.work, unit, unit, 0};
+    CUdeviceptr lent = 0;
+    if (hole_search search{large, loan, false};
+        large.lent_bytes() < memory_->kept_bytes() && join(search)) {
+      lent = search.make_loan();
+    } else {
+      return false;
+    }
+    try {
+      const arena_lock locked{*home_};
+      home_->borrow(lent, loan);
+    } catch (...) {
+      const arena_lock locked{large};
+      large.take_back(lent, false);
+      throw;
+    }
+    return true;
+  }
+
+  /// When a workload turns from large blocks to small or back, the pages follow it.
+  [[gnu::cold]] void follow_the_workload() {
+    std::size_t home_bytes = 0;
+    std::size_t idle_elsewhere = 0;
+    memory_->for_each_locked([&](arena& next) {
+      if (&next == home_) {
+        home_bytes = next.pages().bytes();
+      } else {
+        idle_elsewhere += next.pages().bytes() - next.lent_bytes() - next.usage().placed_bytes;
+      }
+    });
+    if (is_mapped() && home_bytes + wanted_.bytes >= 64_MiB &&
+        idle_elsewhere > std::max(64_MiB, memory_->budget().held_bytes() / 8) && could_ever_fit()) {
+      memory_->shed(wanted_.bytes, memory_->kept_bytes(), home_);
+    }
+  }
+
+  [[nodiscard]] bool could_ever_fit() const {
+    const page_budget& budget = memory_->budget();
+    const std::size_t needed =
+        memory_->usage().placed_bytes + memory_->graph_bytes() + wanted_.bytes;
+    return needed <= budget.limit().value_or(SIZE_MAX) &&
+           wanted_.bytes <=
+               memory_->spare_bytes() + account_group{budget.ledger(), nullptr, pool_}.idle_bytes();
+  }
+
+  [[nodiscard]] bool is_hopeless(const lack_of_room& /*lack*/,
+                                 const account_group& /*others*/) const override {
+    return !could_ever_fit();
+  }
+
+  /// Freeing a segment waits for the device, so that comes last.
+  [[gnu::cold]] bool use_own_idle_memory(const lack_of_room& lack) override {
+    if (take_deferred_blocks(SIZE_MAX, 0) || memory_->return_loans() ||
+        (is_mapped() && memory_->shed(lack.missing_bytes, 0, home_) > 0)) {
+      return true;
+    }
+    memory_->arenas().for_each([&](arena& other) {
+      if (address_ == 0 && &other != home_) {
+        place_in(other, join);
+      }
+    });
+    return address_ != 0;
+  }
+
+  /// Stitching has counted on this arena's idle pages already, so giving them up gains nothing
+  /// unless it proved impossible, which is known only after a wait.
+  bool give_up_own_pages(const lack_of_room& lack) override {
+    return (has_waited() || !is_mapped() || is_small()) && memory_->shed(lack.missing_bytes, 0) > 0;
+  }
+
+  bool wait_for_own_work() override { return memory_->synchronize(); }
+
+  const account* pool_;
+  pool_memory* memory_;
+  arena* home_;
+  request wanted_;
+  bool pressed_ = false;
+  CUdeviceptr address_ = 0;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,117 @@
+// An unmap may wait for the device, and other threads spin for an arena's lock. So no path may
+// unmap under one.
+
+#include <support/driver.hpp>
+#include <support/plain_stream.hpp>
+#include <support/pool_inspector.hpp>
+#include <vramkit/vramkit.hpp>
+#include <vramkit_sim/sim.hpp>
+
+#include <gtest/gtest.h>
+
+#include <cstddef>
+#include <mutex>
+#include <random>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace {
+
+using namespace vramkit::literals;
+using vramkit_test::pool_inspector;
+namespace sim = vramkit_sim;
+
+class Unmapping : public testing::Test {
+ protected:
+  Unmapping() {
+    sim::before_call("cuMemUnmap", [this] {
+      ++unmaps;
+      pool_inspector::arenas(pool).for_each([](vramkit::detail::arena& next) {
+        EXPECT_TRUE((std::unique_lock{next, std::try_to_lock}.owns_lock()));
+      });
+    });
+  }
+  ~Unmapping() override {
+    sim::before_call("cuMemUnmap", {});
+    pool_inspector::core(pool).validate();
+  }
+
+  /// Leaves every other block of 2 MiB free, so that a larger one needs a window.
+  void scatter() {
+    std::vector<void*> blocks(16);
+    for (void*& block : blocks) {
+      block = pool.allocate(stream, 2_MiB);
+    }
+    for (std::size_t i = 0; i < blocks.size(); i += 2) {
+      pool.deallocate(stream, blocks[i], 2_MiB);
+    }
+  }
+
+  vramkit::pool pool = vramkit::pool::create();
+  vramkit::stream stream;
+  std::size_t unmaps = 0;
+};
+
+TEST_F(Unmapping, ATrimHoldsNoArenasLock) {
+  scatter();
+  pool.deallocate(stream, pool.allocate(stream, 8_MiB), 8_MiB);
+  EXPECT_EQ(pool.synchronize_and_trim(), 16_MiB);
+  EXPECT_EQ(unmaps, 12U) << "eight pages, four of them in a window too";
+}
+
+TEST_F(Unmapping, APageThatTheDriverWillNotUnmapGoesWithTheNextTrim) {
+  pool.deallocate(stream, pool.allocate(stream, 2_MiB), 2_MiB);
+  sim::fail_call("cuMemUnmap", 1, CUDA_ERROR_UNKNOWN);
+  EXPECT_THROW(pool.synchronize_and_trim(), vramkit::error);
+  EXPECT_EQ(pool.stats().held_bytes, 2_MiB);
+  EXPECT_EQ(pool.trim(), 2_MiB);
+  EXPECT_EQ(sim::live().mappings, 0U);
+}
+
+TEST_F(Unmapping, NorDoesGrowthThatFails) {
+  sim::fail_call("cuMemSetAccess", 1, CUDA_ERROR_UNKNOWN);
+  EXPECT_THROW(static_cast<void>(pool.allocate(stream, 100_MiB)), vramkit::error);
+  EXPECT_GT(unmaps, 0U);
+  EXPECT_EQ(pool.stats().held_bytes, 0U);
+}
+
+TEST_F(Unmapping, NorDoesAWindowThatFailsAfterGrowth) {
+  scatter();
+  const std::size_t mappings = sim::live().mappings;
+  sim::fail_call("cuMemSetAccess", 2, CUDA_ERROR_UNKNOWN);
+  EXPECT_THROW(static_cast<void>(pool.allocate(stream, 20_MiB)), vramkit::error);
+  EXPECT_GT(unmaps, 8U);
+  EXPECT_EQ(pool.stats().held_bytes, 32_MiB);
+  EXPECT_EQ(sim::live().mappings, mappings);
+}
+
+TEST_F(Unmapping, NorDoesTheEvictionOfWindows) {
+  std::mt19937 random{1};
+  std::vector<std::pair<void*, std::size_t>> blocks(40);
+  for (int step = 0; step < 20'000 && unmaps == 0; ++step) {
+    auto& [block, bytes] = blocks[random() % blocks.size()];
+    pool.deallocate(stream, block, bytes);
+    stream.synchronize();
+    bytes = 2_MiB * (1 + random() % 64);
+    block = pool.allocate(stream, bytes);
+  }
+  EXPECT_GT(unmaps, 0U);
+}
+
+TEST_F(Unmapping, AnotherThreadMayTakeTheIdlePagesThatGrowthCountedOn) {
+  scatter();
+  void* taken = nullptr;
+  sim::before_call("cuMemCreate", [&] {
+    if (taken == nullptr) {
+      std::thread{[&] { taken = pool.allocate(stream, 2_MiB); }}.join();
+    }
+  });
+  void* block = pool.allocate(stream, 20_MiB);
+  sim::before_call("cuMemCreate", {});
+  sim::write(stream, block, 20_MiB);
+  EXPECT_NE(taken, nullptr);
+  EXPECT_EQ(pool.stats().held_bytes, 38_MiB) << "no more than the live blocks need";
+}
+
+}  // namespace
