@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -80,40 +79,10 @@ def header_jobs(headers: list[Path], build: Path, includes: list[str]) -> list[J
     return jobs
 
 
-def parts_of(joined: Path) -> dict[int, Path]:
-    """The files in a source that cmake/join-tests.cmake wrote, by the line before their first."""
-    lines = enumerate(joined.read_text().split("\n"), start=1)
-    marks = ((number, re.fullmatch(r'#line 1 "(.*)"', line)) for number, line in lines)
-    return {number: Path(mark[1]).resolve() for number, mark in marks if mark}
-
-
-def with_true_places(findings: str, joined: Path) -> str:
-    """clang-tidy pays no heed to #line."""
-    parts = parts_of(joined)
-
-    def true_place(place: re.Match[str]) -> str:
-        line = int(place[1])
-        start = max((number for number in parts if number < line), default=None)
-        return place[0] if start is None else f"{parts[start]}:{line - start}"
-
-    return re.sub(rf"{re.escape(str(joined.resolve()))}:(\d+)", true_place, findings)
-
-
-def unused_usings(joined: Path) -> str:
-    """In a joined source, misc-unused-using-decls takes one file's use of a name for all."""
-    findings = ""
-    for file in parts_of(joined).values():
-        text = file.read_text()
-        for name in re.findall(r"^using [\w:]+::(\w+);", text, re.MULTILINE):
-            if len(re.findall(rf"\b{name}\b", text)) == 1:
-                findings += f"{file}: error: using decl '{name}' is unused\n"
-    return findings
-
-
 def plan(files: list[Path], build: Path) -> list[Job]:
     database = build / "compile_commands.json"
     if not database.exists():
-        sys.exit(f"{database} is missing: run `cmake --preset test` first")
+        sys.exit(f"{database} is missing: run `.ci/configure build` first")
     flags_of = {
         Path(entry["file"]).resolve(): preprocessor_flags(entry["command"])
         for entry in json.loads(database.read_text())
@@ -126,28 +95,20 @@ def plan(files: list[Path], build: Path) -> list[Job]:
     for file in [file for file in sources if file.resolve() not in flags_of and needs_rmm(file)]:
         print(f"skipped, since the build has no RMM: {file}")
         sources.remove(file)
-    tests = {file for file in sources if "tests" in file.parts}
-    for joined in [file for file in flags_of if file.parent.name == "joined"]:
-        parts = {Path(os.path.relpath(part)) for part in parts_of(joined).values()}
-        flags_of.update({part.resolve(): flags_of[joined] for part in parts})
-        if parts <= set(sources):
-            sources = [file for file in sources if file not in parts] + [joined]
-            tests.add(joined)
     # The slowest first, so that no core idles at the end.
     sources.sort(key=lambda file: (needs_cuda(file), file.stat().st_size), reverse=True)
     for file in sources:
         flags = language_flags(needs_cuda(file)) + flags_of.get(file.resolve(), includes)
         # The library is analysed in depth once, above, and not again from each program's calls.
         flags += ["-Xclang", "-analyzer-config", "-Xclang", "mode=shallow"]
-        jobs.append(Job(os.path.relpath(file), file, flags, file in tests))
+        jobs.append(Job(os.path.relpath(file), file, flags, "tests" in file.parts))
     return jobs
 
 
 def is_clean(job: Job) -> bool:
     start = time.monotonic()
     command = ["clang-tidy", "--quiet", str(job.source)]
-    is_joined = job.source.parent.name == "joined"
-    if is_joined or job.source.stem == "headers":
+    if job.source.stem == "headers":
         command.append("--config-file=.clang-tidy")  # the build folder may lie anywhere
     left_out = []
     if job.is_test:
@@ -163,10 +124,8 @@ def is_clean(job: Job) -> bool:
         [*command, "--", *job.flags], capture_output=True, text=True, check=False
     )
     findings = result.stdout + result.stderr if result.returncode else ""
-    if is_joined:
-        findings = with_true_places(findings, job.source) + unused_usings(job.source)
     print(f"{time.monotonic() - start:5.1f} s  {job.name}\n{findings}", end="", flush=True)
-    return result.returncode == 0 and not findings
+    return result.returncode == 0
 
 
 def main() -> int:

@@ -1,36 +1,21 @@
-if(CMAKE_CUDA_COMPILER_LOADED AND TARGET benchmark::benchmark)
-  add_executable(vramkit-bench-report report_time.cu)
-  target_include_directories(vramkit-bench-report PRIVATE .)
-  target_link_libraries(vramkit-bench-report PRIVATE
-    vramkit::vramkit vramkit_warnings benchmark::benchmark)
-endif()
+option(VRAMKIT_BENCH_PYTORCH "Compare with PyTorch's allocator, if it is installed" ON)
+option(VRAMKIT_BENCH_RMM "Compare with RMM's pool, if it is installed" ON)
 
-find_package(CLI11 CONFIG QUIET)
+include_directories(.)
 
-set(missing "")
-if(NOT CMAKE_CUDA_COMPILER_LOADED)
-  list(APPEND missing nvcc)
-endif()
-if(NOT TARGET benchmark::benchmark)
-  list(APPEND missing "Google Benchmark (libbenchmark-dev)")
-endif()
-if(NOT TARGET vramkit_trace)
-  list(APPEND missing "the trace reader from tools/ (zlib1g-dev, libcsv-dev)")
-endif()
-if(NOT CLI11_FOUND)
-  list(APPEND missing "CLI11 (libcli11-dev)")
-endif()
-if(missing)
-  list(JOIN missing ", " missing)
-  message(STATUS "vramkit: vramkit-bench is not built. It needs ${missing}")
+vramkit_add_program(vramkit-bench-report SOURCES report_time.cu
+  LINKS vramkit::compiled benchmark::benchmark)
+add_subdirectory(growth)
+add_subdirectory(kernel)
+add_subdirectory(soak)
+
+vramkit_add_program(vramkit-bench
+  SOURCES harness/main.cpp harness/rig.cpp harness/scratch_kernel.cu
+          allocators/thrust_cases.cu allocators/toolkit_cases.cpp allocators/vramkit_cases.cpp
+  LINKS vramkit::vramkit vramkit_trace benchmark::benchmark CLI11::CLI11)
+if(NOT TARGET vramkit-bench)
   return()
 endif()
-
-add_executable(vramkit-bench harness/main.cpp harness/rig.cpp harness/scratch_kernel.cu
-  allocators/thrust_cases.cu allocators/toolkit_cases.cpp allocators/vramkit_cases.cpp)
-target_include_directories(vramkit-bench PRIVATE .)
-target_link_libraries(vramkit-bench PRIVATE
-  vramkit::vramkit vramkit_warnings vramkit_trace benchmark::benchmark CLI11::CLI11)
 # The versions of Google Benchmark in use deprecate each other's spellings.
 set_source_files_properties(harness/main.cpp PROPERTIES
   COMPILE_OPTIONS -Wno-error=deprecated-declarations
@@ -39,7 +24,15 @@ set_source_files_properties(harness/main.cpp PROPERTIES
 list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl_dirs)
 target_include_directories(vramkit-bench SYSTEM PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${cccl_dirs}>")
 
+# A shared library with hidden symbols, for cases whose code the linker must not merge with the rest.
+function(add_separate_cases name)
+  add_library(vramkit_bench_${name} SHARED allocators/${name}_cases.cpp)
+  set_target_properties(vramkit_bench_${name} PROPERTIES
+    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  target_include_directories(vramkit_bench_${name} PRIVATE "${PROJECT_SOURCE_DIR}/tools")
+  target_link_libraries(vramkit_bench_${name} PRIVATE vramkit_warnings ${ARGN})
+  target_link_libraries(vramkit-bench PRIVATE vramkit_bench_${name})
+endfunction()
+
+add_separate_cases(compiled vramkit::compiled)
 include(peers.cmake)
-add_subdirectory(growth)
-add_subdirectory(kernel)
-add_subdirectory(soak)

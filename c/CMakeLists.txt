@@ -6,7 +6,7 @@ target_include_directories(vramkit_c INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_options(vramkit_c PRIVATE $<$<CONFIG:>:-O2>)
-target_link_libraries(vramkit_c PRIVATE vramkit::vramkit $<TARGET_NAME_IF_EXISTS:vramkit_warnings>)
+target_link_libraries(vramkit_c PRIVATE vramkit::compiled $<TARGET_NAME_IF_EXISTS:vramkit_warnings>)
 # Never unloaded: the frameworks keep pointers to its functions.
 target_link_options(vramkit_c PRIVATE LINKER:-z,nodelete)
 

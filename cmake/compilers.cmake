@@ -11,18 +11,10 @@ set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-option(VRAMKIT_JOIN_TESTS "Compile the test files of each folder as one, which is faster" OFF)
-if(VRAMKIT_JOIN_TESTS)
-  cmake_language(DEFER CALL set_target_properties vramkit_sim_cuda
-    PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-endif()
 set(VRAMKIT_SANITIZE "" CACHE STRING "What to give -fsanitize=. Nothing with a kernel is then built")
 if(VRAMKIT_SANITIZE)
   include("${CMAKE_CURRENT_LIST_DIR}/sanitizers.cmake")
 endif()
-
-execute_process(COMMAND nvidia-smi --list-gpus OUTPUT_VARIABLE gpus ERROR_QUIET)
-string(REGEX MATCH "^GPU 0" vramkit_has_gpu "${gpus}")
 
 find_package(CUDAToolkit QUIET)
 if(CUDAToolkit_NVCC_EXECUTABLE AND NOT DEFINED CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
@@ -32,7 +24,8 @@ endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   # "native" is an error with no GPU. 75 comes with PTX, so it also runs on any later card.
-  if(vramkit_has_gpu)
+  execute_process(COMMAND nvidia-smi --list-gpus OUTPUT_VARIABLE gpus ERROR_QUIET)
+  if(gpus MATCHES "^GPU 0")
     set(CMAKE_CUDA_ARCHITECTURES native)
   else()
     set(CMAKE_CUDA_ARCHITECTURES 75)
@@ -40,13 +33,14 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
 endif()
 
 if(VRAMKIT_SANITIZE)
-  message(STATUS "vramkit: a sanitizer is on, so nothing with a kernel is built")
+  vramkit_explain_missing(vramkit_nvcc "nvcc, which is not used with a sanitizer")
 elseif(CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX})
   enable_language(CUDA)
+  add_library(vramkit_nvcc INTERFACE)  # so that a part can name it as a need
   # So that clang-tidy finds the include folders in the compile commands.
   set(CMAKE_CUDA_USE_RESPONSE_FILE_FOR_INCLUDES OFF)
 else()
-  message(STATUS "vramkit: no nvcc, so nothing with a kernel is built")
+  vramkit_explain_missing(vramkit_nvcc "nvcc (set CUDAToolkit_ROOT to the CUDA Toolkit)")
 endif()
 
 option(VRAMKIT_WARNINGS_AS_ERRORS "Treat warnings in the project's own programs as errors" OFF)

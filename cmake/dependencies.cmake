@@ -1,5 +1,6 @@
-# GoogleTest and Google Benchmark come from the system. A plain configure stays offline and leaves
-# out what needs a missing one; with its option below it is downloaded at a pinned version.
+# The libraries of the tests, tools and benchmarks: a target for each one that is found, and what to
+# install for each one that is not. .ci/configure acts on the words "apt install" and "pip install".
+# A plain configure stays offline; with its option, one of Google's two is downloaded.
 include(FetchContent)
 
 option(VRAMKIT_FETCH_GOOGLETEST "Download GoogleTest if it is missing" OFF)
@@ -12,8 +13,6 @@ function(vramkit_find_or_fetch package target repository tag)
   endif()
   string(TOUPPER ${repository} upper)
   if(NOT VRAMKIT_FETCH_${upper} AND NOT FETCHCONTENT_SOURCE_DIR_${upper})
-    message(STATUS "vramkit: no ${target}, so what needs it is not built. "
-                   "Install it, or set VRAMKIT_FETCH_${upper}=ON")
     return()
   endif()
   set(INSTALL_GTEST OFF)
@@ -28,42 +27,32 @@ endfunction()
 
 if(VRAMKIT_BUILD_TESTS)
   vramkit_find_or_fetch(GTest GTest::gmock googletest v1.15.2)
+  vramkit_explain_missing(GTest::gmock "GoogleTest (apt install libgtest-dev libgmock-dev)")
 endif()
 if(VRAMKIT_BUILD_BENCHMARKS)
   vramkit_find_or_fetch(benchmark benchmark::benchmark benchmark v1.9.1)
+  vramkit_explain_missing(benchmark::benchmark "Google Benchmark (apt install libbenchmark-dev)")
 endif()
 
-# Optional libraries that only tests and examples use. Each may be a wheel, under
-# CMAKE_PREFIX_PATH or among python3's packages.
-execute_process(COMMAND python3 -c "import sys; print(*filter(None, sys.path), sep=';', end='')"
-  OUTPUT_VARIABLE python_path ERROR_QUIET)
-string(REPLACE ":" ";" prefixes_in_environment "$ENV{CMAKE_PREFIX_PATH}")
-set(wheel_roots ${CMAKE_PREFIX_PATH} ${prefixes_in_environment} ${python_path})
+find_package(CLI11 CONFIG QUIET)
+vramkit_explain_missing(CLI11::CLI11 "CLI11 (apt install libcli11-dev)")
 
-find_path(VRAMKIT_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATHS ${wheel_roots}
-  PATH_SUFFIXES nvidia/nccl/include)
-# The wheel has only the versioned file.
-find_library(VRAMKIT_NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR
-  HINTS "${VRAMKIT_NCCL_INCLUDE_DIR}/../lib" ${CUDAToolkit_LIBRARY_DIR})
-if(VRAMKIT_NCCL_INCLUDE_DIR AND VRAMKIT_NCCL_LIBRARY)
-  add_library(vramkit_nccl UNKNOWN IMPORTED GLOBAL)
-  set_target_properties(vramkit_nccl PROPERTIES IMPORTED_LOCATION "${VRAMKIT_NCCL_LIBRARY}")
-  target_include_directories(vramkit_nccl INTERFACE "${VRAMKIT_NCCL_INCLUDE_DIR}")
-  target_link_libraries(vramkit_nccl INTERFACE CUDA::cudart_static)
+find_package(nlohmann_json CONFIG QUIET)
+vramkit_explain_missing(nlohmann_json::nlohmann_json
+  "nlohmann-json (apt install nlohmann-json3-dev)")
+
+find_package(ZLIB QUIET)
+vramkit_explain_missing(ZLIB::ZLIB "zlib (apt install zlib1g-dev)")
+
+find_path(LIBCSV_INCLUDE_DIR csv.h)
+find_library(LIBCSV_LIBRARY csv)
+if(LIBCSV_INCLUDE_DIR AND LIBCSV_LIBRARY)
+  add_library(vramkit_csv UNKNOWN IMPORTED)
+  set_target_properties(vramkit_csv PROPERTIES IMPORTED_LOCATION "${LIBCSV_LIBRARY}")
+  target_include_directories(vramkit_csv INTERFACE "${LIBCSV_INCLUDE_DIR}")
 endif()
+vramkit_explain_missing(vramkit_csv "libcsv (apt install libcsv-dev)")
 
-# RMM's own CMake package is passed over, since it would change the CCCL of the whole build.
-find_path(VRAMKIT_RMM_DIR lib64/librmm.so HINTS ${wheel_roots} PATH_SUFFIXES librmm)
-find_path(VRAMKIT_RAPIDS_LOGGER_DIR lib64/librapids_logger.so
-  HINTS ${wheel_roots} PATH_SUFFIXES rapids_logger)
-if(VRAMKIT_RMM_DIR AND VRAMKIT_RAPIDS_LOGGER_DIR)
-  add_library(vramkit_rmm INTERFACE IMPORTED GLOBAL)
-  target_include_directories(vramkit_rmm INTERFACE "${VRAMKIT_RMM_DIR}/include/rapids"
-    "${VRAMKIT_RMM_DIR}/include" "${VRAMKIT_RAPIDS_LOGGER_DIR}/include")
-  # librmm.so does not know where the logger's wheel is, so the program loads the logger.
-  target_link_options(vramkit_rmm INTERFACE $<HOST_LINK:LINKER:--no-as-needed>)
-  target_link_libraries(vramkit_rmm INTERFACE
-    "${VRAMKIT_RAPIDS_LOGGER_DIR}/lib64/librapids_logger.so" "${VRAMKIT_RMM_DIR}/lib64/librmm.so")
-endif()
+vramkit_explain_missing(CUDA::cublas "cuBLAS (a part of the CUDA Toolkit)")
 
-include("${CMAKE_CURRENT_LIST_DIR}/programs.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/wheels.cmake")

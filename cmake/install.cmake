@@ -1,4 +1,5 @@
-# The component "headers": the library and its CMake package. Installing it needs no build.
+# The component "headers": the library's headers, its one source file and its CMake package.
+# Installing it needs no build.
 include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/vramkit)
@@ -8,9 +9,10 @@ write_basic_package_version_file("${PROJECT_BINARY_DIR}/vramkit-config-version.c
   COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
 
 install(DIRECTORY include/vramkit TYPE INCLUDE COMPONENT headers)
+install(FILES src/vramkit.cpp DESTINATION ${CMAKE_INSTALL_DATADIR}/vramkit COMPONENT headers)
 install(TARGETS vramkit EXPORT vramkit-targets COMPONENT headers)
 install(EXPORT vramkit-targets NAMESPACE vramkit:: DESTINATION ${package_dir} COMPONENT headers)
-install(FILES cmake/vramkit-config.cmake cmake/vramkit-cuda-headers.cmake
+install(FILES cmake/vramkit-config.cmake cmake/vramkit-compiled.cmake cmake/vramkit-cuda-headers.cmake
               "${PROJECT_BINARY_DIR}/vramkit-config-version.cmake"
         DESTINATION ${package_dir} COMPONENT headers)
 install(FILES LICENSE TYPE DOC COMPONENT headers)

@@ -9,6 +9,8 @@ if(NOT TARGET vramkit::cuda_headers)
 endif()
 
 include("${CMAKE_CURRENT_LIST_DIR}/vramkit-targets.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/vramkit-compiled.cmake")
+vramkit_add_compiled_library("${CMAKE_CURRENT_LIST_DIR}/../../vramkit/vramkit.cpp")
 
 # Only on request, since the library is there only if it was built before the installation.
 if("c" IN_LIST vramkit_FIND_COMPONENTS)

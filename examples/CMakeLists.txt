@@ -17,28 +17,30 @@ function(test_example_on_simulation name)
   endif()
 endfunction()
 
-# Each file is a program that runs on a GPU. Without kernels or CUDA libraries, it also runs on the
-# simulation.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
-foreach(source IN LISTS sources)
-  cmake_path(GET source STEM name)
-  vramkit_find_needs("the example ${name}" "${source}")
-  if(NOT is_buildable)
-    continue()
+# Takes vramkit_add_program's arguments.
+function(add_example file)
+  cmake_path(GET file STEM name)
+  vramkit_add_program(${name} SOURCES ${file} ${ARGN})
+  if(TARGET ${name})
+    test_example_on_gpu(${name})
   endif()
-  add_executable(${name} "${source}")
-  vramkit_link_needs(${name} vramkit::vramkit vramkit_warnings ${libraries})
-  test_example_on_gpu(${name})
-  if(source MATCHES "\\.cpp$" AND NOT libraries)
-    test_example_on_simulation(${name})
-  endif()
-endforeach()
+endfunction()
 
-if(TARGET where_did_it_go)
-  set_target_properties(where_did_it_go PROPERTIES CUDA_SEPARABLE_COMPILATION ON)
-endif()
+add_example(all_reduce.cpp LINKS vramkit::compiled vramkit_nccl)
+add_example(batch_size.cpp LINKS vramkit::compiled)
+add_example(completions.cu LINKS vramkit::compiled)
+add_example(rmm_containers.cu LINKS vramkit::compiled vramkit_rmm)
+add_example(shared_gpu.cpp LINKS vramkit::compiled)
+add_example(shared_table.cu LINKS vramkit::compiled)
+add_example(thrust_and_cub.cu LINKS vramkit::compiled)
+add_example(where_did_it_go.cu LINKS vramkit::compiled CUDA::cublas RDC)
 
-if(NOT CMAKE_CUDA_COMPILER_LOADED)
+# These have no kernel and use no CUDA library.
+test_example_on_simulation(batch_size)
+test_example_on_simulation(shared_gpu)
+
+vramkit_check_needs(quick_start vramkit_nvcc)
+if(NOT can_build)
   add_custom_target(demo
     COMMAND ${CMAKE_COMMAND} -E echo "The demo needs nvcc: set CUDAToolkit_ROOT to the CUDA Toolkit"
     COMMAND ${CMAKE_COMMAND} -E false)

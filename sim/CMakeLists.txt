@@ -33,6 +33,8 @@ vramkit_add_sim_library(vramkit_sim_cuda cuda
   src/streams.cpp
   src/virtual_memory.cpp
   src/work.cpp)
+# Its files are short and share their headers, so one compile is several times faster.
+set_target_properties(vramkit_sim_cuda PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 vramkit_add_sim_library(vramkit_sim_nvml nvidia-ml src/nvml.cpp)
 target_link_libraries(vramkit_sim_nvml PRIVATE vramkit_sim_cuda)

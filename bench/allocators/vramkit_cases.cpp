@@ -1,3 +1,8 @@
+#ifdef VRAMKIT_COMPILED
+#error "These cases measure the header-only library"
+#endif
+
+#include "allocators/vramkit_allocator.hpp"
 #include "workloads/common_cases.hpp"
 
 #include <vramkit/pool.hpp>
@@ -8,22 +13,6 @@
 
 namespace vramkit_bench {
 namespace {
-
-class vramkit_allocator {
- public:
-  explicit vramkit_allocator(const vramkit::pool_options& options = {})
-      : pool_{vramkit::pool::create(options)} {}
-
-  void* allocate(vramkit::stream_ref stream, std::size_t bytes) {
-    return pool_.allocate(stream, bytes);
-  }
-  void deallocate(vramkit::stream_ref stream, void* block, std::size_t bytes) {
-    pool_.deallocate(stream, block, bytes);
-  }
-
- private:
-  vramkit::pool pool_;
-};
 
 /// No allocator: only the driver calls that the pool's common path makes, to show their share.
 class driver_calls_alone {

@@ -46,6 +46,7 @@ void load_traces(suite& all, const std::string& folder) {
 
 void add_cases(suite& all) {
   add_vramkit_cases(all);
+  add_compiled_cases(all);
   add_toolkit_cases(all);
   add_thrust_cases(all);
 #ifdef VRAMKIT_BENCH_HAS_PYTORCH

@@ -40,6 +40,7 @@ void add_vramkit_cases(suite& all);
 void add_toolkit_cases(suite& all);
 void add_thrust_cases(suite& all);
 void add_pytorch_cases(suite& all);
+[[gnu::visibility("default")]] void add_compiled_cases(suite& all);
 [[gnu::visibility("default")]] void add_rmm_cases(suite& all);
 
 }  // namespace vramkit_bench

@@ -1,2 +1,1 @@
-add_executable(vramkit-kernel-bench main.cu)
-target_link_libraries(vramkit-kernel-bench PRIVATE vramkit::vramkit vramkit_warnings CLI11::CLI11)
+vramkit_add_program(vramkit-kernel-bench SOURCES main.cu LINKS vramkit::compiled CLI11::CLI11)

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 OURS = "vramkit"
 OURS_ON_OWNED_STREAM = "vramkit_stream"
+OURS_COMPILED = "vramkit_compiled"
 DRIVER_CALLS = "vramkit_driver_calls"
 LABELS = {
     OURS: "vramkit",
     OURS_ON_OWNED_STREAM: "vramkit, `vramkit::stream`",
+    OURS_COMPILED: "vramkit, compiled",
     "cudaMallocAsync": "`cudaMallocAsync`",
     "pytorch_expandable": "PyTorch, expandable",
     "pytorch": "PyTorch, default",

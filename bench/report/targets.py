@@ -4,11 +4,21 @@ from collections.abc import Iterator
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from .results import DRIVER_CALLS, OURS, OURS_ON_OWNED_STREAM, PEERS, Measure, Results, number
+from .results import (
+    DRIVER_CALLS,
+    OURS,
+    OURS_COMPILED,
+    OURS_ON_OWNED_STREAM,
+    PEERS,
+    Measure,
+    Results,
+    number,
+)
 
 MOST_HELD_OVER_ASKED = 1.04
 MOST_HELD_OVER_ASKED_BY_TRACE = {"table_queries": 1.15}
 MARGIN_TO_TIGHTEST_PEER = 0.005
+MOST_COMPILED_OVER_HEADER_ONLY = 1.1
 LEAST_OVERLAP_KEPT = 0.95
 MOST_HOST_BYTES_PER_BLOCK = 128
 
@@ -94,6 +104,19 @@ def mean_trace_speed(results: Results) -> Iterator[Verdict]:
         yield Verdict("ns/call, geomean", ">= 3x", figure, number(best), outcome(best >= 3 * ours))
 
 
+def compiled_speed(results: Results) -> Iterator[Verdict]:
+    compiled, header_only = results.figure(PAIR, OURS_COMPILED), results.figure(PAIR, OURS)
+    if compiled and header_only:
+        ratio = compiled.value / header_only.value
+        yield Verdict(
+            "4 KiB, vramkit::compiled",
+            f"<= {MOST_COMPILED_OVER_HEADER_ONLY}x the time",
+            f"{number(compiled.value)} ({number(ratio)}x)",
+            f"{number(header_only.value)} header-only",
+            outcome(ratio <= MOST_COMPILED_OVER_HEADER_ONLY),
+        )
+
+
 def resources(results: Results) -> Iterator[Verdict]:
     if kept := results.figure(OVERLAP, OURS):
         peers = [(f.value, name) for name in PEERS if (f := results.figure(OVERLAP, name))]
@@ -129,6 +152,7 @@ def judge(results: Results) -> Iterator[Verdict]:
     yield from speed(results, "4 KiB ns/pair", PAIR, 4)
     yield from speed(results, "4 KiB, toolkit's peers", PAIR, 3, ("cudaMallocAsync", "cub"))
     yield from speed(results, "4 KiB, vramkit::stream", PAIR, 6, allocator=OURS_ON_OWNED_STREAM)
+    yield from compiled_speed(results)
     yield from speed(results, "4 KiB, driver calls alone", PAIR, None, allocator=DRIVER_CALLS)
     yield from speed(results, "8 threads ns/pair", THREADS, 100)
     yield from speed(results, "churn ns/pair", CHURN, 5)

@@ -1,6 +1,9 @@
-add_executable(vramkit-soak main.cpp soak.cpp kernels.cu)
-target_include_directories(vramkit-soak PRIVATE .. "${PROJECT_SOURCE_DIR}/tests")
-target_link_libraries(vramkit-soak PRIVATE vramkit::vramkit vramkit_warnings CLI11::CLI11)
+vramkit_add_program(vramkit-soak SOURCES main.cpp soak.cpp kernels.cu
+  LINKS vramkit::compiled CLI11::CLI11)
+if(NOT TARGET vramkit-soak)
+  return()
+endif()
+target_include_directories(vramkit-soak PRIVATE "${PROJECT_SOURCE_DIR}/tests")
 # Reading options needs no speed, and CLI11 takes long to optimise.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

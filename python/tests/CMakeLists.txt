@@ -1,18 +1,14 @@
-if(TARGET vramkit_test_main)
-  include(GoogleTest)  # sets a variable for this folder
-  add_executable(sim_c_api_test c_api_test.cpp)
-  target_link_libraries(sim_c_api_test PRIVATE vramkit_test_main vramkit_c vramkit_sim)
+vramkit_add_test(sim c_api_test SOURCES c_api_test.cpp LINKS vramkit_c)
+if(TARGET sim_c_api_test)
   add_library(torch_stub SHARED torch_stub.cpp)
   set_target_properties(torch_stub PROPERTIES OUTPUT_NAME c10_cuda)
   add_dependencies(sim_c_api_test torch_stub)
   target_compile_definitions(sim_c_api_test PRIVATE TORCH_STUB="$<TARGET_FILE:torch_stub>")
-  target_link_libraries(sim_c_api_test PRIVATE ${CMAKE_DL_LIBS})
-  register_tests(sim_c_api_test sim sim)
 endif()
 
 find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
 if(NOT Python3_FOUND)
-  message(STATUS "vramkit: no Python 3.10, so the Python package is not tested")
+  vramkit_leave_out("the Python package's tests" "Python 3.10")
   return()
 endif()
 

@@ -1,46 +1,47 @@
-// Checks that the target joins a program's state with a plug-in's, and that the program runs with
-// or without a driver.
-#include <vramkit/vramkit.hpp>
+// Usage: consumer PARTS [PLUGIN...]
+// Checks that the parts in this program and in the plug-ins, PARTS in all, share one default pool
+// and one ledger. Exits with 77 if the library says that there is no GPU.
+#include "part.hpp"
 
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdlib>
 #include <iostream>
-
-namespace {
-
-bool shares_state_with(const char* plugin_path) {
-  void* plugin = dlopen(plugin_path, RTLD_NOW | RTLD_LOCAL);
-  void* symbol = plugin == nullptr ? nullptr : dlsym(plugin, "registry_of_plugin");
-  if (symbol == nullptr) {
-    std::cerr << dlerror() << '\n';  // NOLINT(concurrency-mt-unsafe): one thread
-    return false;
-  }
-  return reinterpret_cast<const void* (*)()>(symbol)() == &vramkit::detail::the_process_registry();
-}
-
-bool allocates_or_names_what_is_missing() {
-  try {
-    const vramkit::stream stream;
-    const vramkit::device_buffer<char> buffer(1000, stream);
-    return vramkit::default_pool().stats().in_use_bytes == buffer.size();
-  } catch (const vramkit::error& error) {
-    std::cout << error.what() << '\n';
-    return error.cause() == vramkit::error_cause::no_driver ||
-           error.cause() == vramkit::error_cause::no_device;
-  }
-}
-
-}  // namespace
+#include <string>
+#include <vector>
 
 int main(int argc, char** argv) {
-  if (argc != 2 || !shares_state_with(argv[1])) {
-    std::cerr << "the program and its plug-in do not share one ledger\n";
+  using part = std::size_t (*)();
+  std::vector<part> parts{header_only_part, compiled_part};
+  for (int i = 2; i < argc; ++i) {
+    void* plugin = dlopen(argv[i], RTLD_NOW | RTLD_LOCAL);
+    if (plugin == nullptr) {
+      std::cerr << dlerror() << '\n';  // NOLINT(concurrency-mt-unsafe): one thread
+      return EXIT_FAILURE;
+    }
+    for (const char* name : {"header_only_part", "compiled_part"}) {
+      parts.push_back(reinterpret_cast<part>(dlsym(plugin, name)));
+    }
+  }
+  parts.erase(std::remove(parts.begin(), parts.end(), nullptr), parts.end());
+  if (argc < 2 || parts.size() != std::stoul(argv[1])) {
+    std::cerr << "found " << parts.size() << " parts\n";
     return EXIT_FAILURE;
   }
-  if (!allocates_or_names_what_is_missing()) {
-    std::cerr << "the allocation went wrong\n";
-    return EXIT_FAILURE;
+
+  std::size_t expected = 0;
+  for (const part each : parts) {
+    const std::size_t in_use = each();
+    if (in_use == 0) {
+      return 77;
+    }
+    expected += part_bytes;
+    if (in_use != expected) {
+      std::cerr << "a part sees " << in_use << " of the process's " << expected << " bytes\n";
+      return EXIT_FAILURE;
+    }
   }
   return EXIT_SUCCESS;
 }
