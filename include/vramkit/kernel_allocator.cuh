@@ -62,7 +62,7 @@ VRAMKIT_DEFINITION kernel_allocator::kernel_allocator(const pool& limits,
                                                       const kernel_allocator_options& options)
     : state_{detail::kernel::allocator_state::open(limits, options)} {}
 
-VRAMKIT_DEFINITION kernel_allocator::~kernel_allocator() { state_->close(state_); }
+VRAMKIT_DEFINITION kernel_allocator::~kernel_allocator() { state_->close(); }
 
 VRAMKIT_DEFINITION kernel_allocator_ref kernel_allocator::ref(stream_ref stream) const {
   return detail::kernel::ref_access::make(state_->view_for(stream));

@@ -7,7 +7,6 @@
 
 #include <cstddef>
 #include <type_traits>
-#include <utility>
 
 // Scoped access to one side of a `mirrored_buffer`: read-only if `T` is const. A view keeps the
 // memory alive, and can be neither copied nor moved. Pointers and spans that are taken from it must

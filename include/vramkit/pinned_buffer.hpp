@@ -9,7 +9,6 @@
 
 #include <cstddef>
 #include <initializer_list>
-#include <type_traits>
 
 VRAMKIT_NAMESPACE_BEGIN
 
@@ -97,8 +96,7 @@ std::size_t trim_pinned_memory();
 #if VRAMKIT_HAS_DEFINITIONS
 VRAMKIT_DEFINITION std::size_t trim_pinned_memory() {
   detail::require_same_process();
-  detail::pinned_account* cache = detail::process_wide<detail::pinned_registry>().account;
-  return cache != nullptr ? cache->trim() : 0;
+  return detail::process_wide<detail::pinned_cache>().trim();
 }
 #endif
 

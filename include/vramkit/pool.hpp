@@ -179,9 +179,9 @@ VRAMKIT_DEFINITION pool default_pool(std::optional<int> device) {
 VRAMKIT_DEFINITION void set_default_pool(const pool& replacement) {
   auto core = detail::pool_access::core(replacement);  // the old pool closes after the unlock
   core->context().require_alive();
-  auto& all = detail::process_wide<detail::process_pools>();
+  auto& all = detail::process_wide<detail::default_pools>();
   const std::lock_guard lock{all.mutex};
-  all.defaults[replacement.device()].swap(core);
+  all.on(replacement.device()).swap(core);
 }
 
 VRAMKIT_DEFINITION const detail::context_ref& detail::context_of(const pool& handle) noexcept {

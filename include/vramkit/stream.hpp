@@ -42,7 +42,7 @@ VRAMKIT_NAMESPACE_END
 
 VRAMKIT_NAMESPACE_BEGIN
 
-VRAMKIT_DEFINITION stream::stream(std::optional<int> device) {
+[[gnu::cold]] VRAMKIT_DEFINITION stream::stream(std::optional<int> device) {
   constexpr std::size_t most_cost_bytes = 8_MiB;  // the driver takes memory for several at a time
   detail::device_ledger& ledger = detail::ledger_of(device);
   const detail::context_scope scope{ledger.context()};

@@ -1,5 +1,5 @@
 #include <vramkit/detail/placement/block_table.hpp>
-#include <vramkit/detail/placement/validate.hpp>
+#include <vramkit/detail/placement/placement.hpp>
 
 #include <support/rounds.hpp>
 

@@ -26,8 +26,12 @@ constexpr unsigned floor_log2(std::size_t n) {
   return 63U - static_cast<unsigned>(__builtin_clzll(n));
 }
 
+constexpr std::size_t floor_power_of_two(std::size_t n) {
+  return std::size_t{1} << floor_log2(n | 1U);
+}
+
 /// A size for messages: "512 B", "7.0 KiB", "1536.0 MiB".
-inline std::string format_bytes(std::size_t bytes) {
+[[gnu::cold]] inline std::string format_bytes(std::size_t bytes) {
   if (bytes < 1_KiB) {
     return std::to_string(bytes) + " B";
   }

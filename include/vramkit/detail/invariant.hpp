@@ -25,6 +25,13 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
+/// The base of what others point to, or what has an effect at its end: it is never copied or moved.
+struct immovable {
+  immovable() = default;
+  immovable(const immovable&) = delete;
+  immovable& operator=(const immovable&) = delete;
+};
+
 /// Checks in every build, as the `validate` functions do.
 inline void require_invariant(bool holds, const char* rule) noexcept {
   if (!holds) {

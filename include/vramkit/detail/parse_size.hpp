@@ -21,7 +21,7 @@ inline std::string_view trim_spaces(std::string_view text) {
   return text.substr(0, text.find_last_not_of(spaces) + 1);
 }
 
-inline std::string lower_case(std::string_view text) {
+[[gnu::cold]] inline std::string lower_case(std::string_view text) {
   std::string lower{text};
   for (char& c : lower) {
     c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
@@ -29,12 +29,14 @@ inline std::string lower_case(std::string_view text) {
   return lower;
 }
 
-inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
+[[gnu::cold]] inline bool is_one_of(std::string_view word,
+                                    std::initializer_list<std::string_view> words) {
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
-inline std::invalid_argument bad_setting(std::string_view setting, std::string_view text,
-                                         const char* reason, const char* valid_forms) {
+[[gnu::cold]] inline std::invalid_argument bad_setting(std::string_view setting,
+                                                       std::string_view text, const char* reason,
+                                                       const char* valid_forms) {
   return std::invalid_argument{"vramkit: " + std::string{setting} + " is \"" + std::string{text} +
                                "\", which " + reason + ". Give " + valid_forms};
 }
@@ -46,7 +48,7 @@ struct decimal_number {
 };
 
 /// Digits with at most one decimal point or comma. The locale plays no part.
-inline std::optional<decimal_number> parse_decimal(std::string_view text) {
+[[gnu::cold]] inline std::optional<decimal_number> parse_decimal(std::string_view text) {
   constexpr std::size_t max_length = 64;
   if (text.size() > max_length || text.find_first_of("0123456789") == std::string_view::npos) {
     return {};
@@ -75,7 +77,7 @@ struct quantity {
   bool ambiguous_comma = false;
 };
 
-inline quantity split_quantity(std::string_view text) {
+[[gnu::cold]] inline quantity split_quantity(std::string_view text) {
   const std::string_view trimmed = trim_spaces(text);
   const std::string_view numeral = trimmed.substr(0, trimmed.find_first_not_of("0123456789.,"));
   const std::optional<decimal_number> number = parse_decimal(numeral);
@@ -85,7 +87,7 @@ inline quantity split_quantity(std::string_view text) {
 }
 
 /// G, Gi and GiB are binary; GB is decimal.
-inline std::optional<std::size_t> bytes_per_unit(std::string_view text) {
+[[gnu::cold]] inline std::optional<std::size_t> bytes_per_unit(std::string_view text) {
   const std::string unit = lower_case(text);
   if (unit.empty() || unit == "b" || unit == "bytes") {
     return 1;
@@ -107,7 +109,7 @@ inline std::optional<std::size_t> bytes_per_unit(std::string_view text) {
 
 /// A size or a share of the card, as a person types it. Throws `std::invalid_argument`, naming
 /// `setting`, for text that is wrong or could mean two things.
-inline memory_limit parse_size(std::string_view text, std::string_view setting) {
+[[gnu::cold]] inline memory_limit parse_size(std::string_view text, std::string_view setting) {
   const auto refusal = [&](const char* reason) {
     return bad_setting(setting, text, reason,
                        "a size (4GiB, 1.5G, 4096MiB, 4GB, 4294967296) or a share of the card "

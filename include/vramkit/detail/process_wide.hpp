@@ -1,6 +1,8 @@
 #pragma once
 
-#include <vramkit/version.hpp>
+#include <vramkit/detail/invariant.hpp>
+
+#include <dlfcn.h>
 
 #include <atomic>
 #include <cstdint>
@@ -17,7 +19,20 @@ extern "C" {
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// Owns the process-wide objects, by key, under its own lock.
+/// Hidden, so that each shared library has its own.
+[[gnu::visibility("hidden")]] inline std::atomic<bool> module_is_pinned{false};
+
+/// Makes `dlclose` leave the calling library in place. Call it before handing the rest of the
+/// process anything that points to code: a callback, a virtual table or a shared pointer's deleter.
+[[gnu::visibility("hidden")]] inline void pin_this_module() noexcept {
+  Dl_info module{};
+  if (!module_is_pinned.exchange(true) && dladdr(&module_is_pinned, &module) != 0 &&
+      dlopen(module.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) == nullptr) {
+    dlerror();  // NOLINT(concurrency-mt-unsafe): it is the executable, which needs no pin
+  }
+}
+
+/// Owns the process-wide objects, by name, under its own lock.
 struct process_registry {
   /// In a child of a process that had started CUDA, where any lock may be held for good.
   bool forked = false;
@@ -37,19 +52,23 @@ inline process_registry& the_process_registry() {
   return *static_cast<process_registry*>(known);
 }
 
-/// The process's one `T`, known by `T::process_key`. It is never destroyed, so destructors of
-/// globals and thread-locals may use it.
+/// The process's object of that name, made from `arguments` at first use. It is never destroyed, so
+/// destructors of globals and thread-locals may use it.
+template <class T, class... Arguments>
+[[gnu::cold]] T& process_wide_named(const std::string& name, const Arguments&... arguments) {
+  process_registry& registry = the_process_registry();
+  const std::lock_guard lock{registry.mutex};
+  void*& slot = registry.objects[name];
+  if (slot == nullptr) {
+    slot = new T(arguments...);
+  }
+  return *static_cast<T*>(slot);
+}
+
+/// The process's one `T`, known by `T::process_key`.
 template <class T>
 T& process_wide() {
-  static T* const object = [] {
-    process_registry& registry = the_process_registry();
-    const std::lock_guard lock{registry.mutex};
-    void*& slot = registry.objects[T::process_key];
-    if (slot == nullptr) {
-      slot = new T();
-    }
-    return static_cast<T*>(slot);
-  }();
+  static T* const object = &process_wide_named<T>(T::process_key);
   return *object;
 }
 

@@ -29,7 +29,7 @@ struct settings {
   bool checking = false;
 };
 
-inline std::optional<std::size_t> milliseconds_per_unit(std::string_view text) {
+[[gnu::cold]] inline std::optional<std::size_t> milliseconds_per_unit(std::string_view text) {
   const std::string unit = lower_case(text);
   if (is_one_of(unit, {"ms", "msec", "millisecond", "milliseconds"})) {
     return 1;
@@ -47,7 +47,8 @@ inline std::optional<std::size_t> milliseconds_per_unit(std::string_view text) {
 }
 
 /// Throws `std::invalid_argument`, naming `setting`, for text that is wrong or ambiguous.
-inline std::chrono::milliseconds parse_duration(std::string_view text, std::string_view setting) {
+[[gnu::cold]] inline std::chrono::milliseconds parse_duration(std::string_view text,
+                                                              std::string_view setting) {
   const auto refusal = [&](const char* reason) {
     return bad_setting(setting, text, reason, "a time (500ms, 2s, 1.5 min, 1h)");
   };
@@ -70,17 +71,17 @@ inline std::chrono::milliseconds parse_duration(std::string_view text, std::stri
   return std::chrono::milliseconds{static_cast<std::chrono::milliseconds::rep>(count)};
 }
 
-inline bool means_off(std::string_view text) {
+[[gnu::cold]] inline bool means_off(std::string_view text) {
   return is_one_of(lower_case(trim_spaces(text)), {"", "0", "off", "no", "false", "none", "never"});
 }
 
-inline bool means_on(std::string_view text) {
+[[gnu::cold]] inline bool means_on(std::string_view text) {
   return is_one_of(lower_case(trim_spaces(text)), {"1", "on", "yes", "true"});
 }
 
 /// A file's name needs a dot or a slash, so that a mistyped word does not become one.
-inline std::optional<report_destination> parse_report_destination(std::string_view text,
-                                                                  std::string_view setting) {
+[[gnu::cold]] inline std::optional<report_destination> parse_report_destination(
+    std::string_view text, std::string_view setting) {
   const std::string word = lower_case(trim_spaces(text));
   if (means_off(word)) {
     return {};
@@ -98,7 +99,7 @@ inline std::optional<report_destination> parse_report_destination(std::string_vi
 }
 
 /// A variable that is blank counts as not set.
-inline settings read_settings() {
+[[gnu::cold]] inline settings read_settings() {
   const auto value_of = [](const char* name) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): the library never changes the environment
     const char* text = std::getenv(name);
@@ -133,7 +134,7 @@ inline settings read_settings() {
 struct process_settings {
   static constexpr const char* process_key = "settings";
 
-  process_settings() {
+  [[gnu::cold]] process_settings() {
     try {
       values = read_settings();
     } catch (const std::invalid_argument& wrong) {

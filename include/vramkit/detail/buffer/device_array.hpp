@@ -11,7 +11,6 @@
 #include <cstddef>
 #include <initializer_list>
 #include <new>
-#include <type_traits>
 #include <utility>
 #include <vector>
 

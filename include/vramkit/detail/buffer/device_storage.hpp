@@ -14,8 +14,6 @@ class device_storage {
  public:
   device_storage() noexcept = default;
   device_storage(std::size_t bytes, std::size_t alignment, buffer_home home);
-  device_storage(const device_storage&) = delete;
-  device_storage& operator=(const device_storage&) = delete;
   device_storage(device_storage&& other) noexcept
       : home_{std::exchange(other.home_, {})},
         data_{std::exchange(other.data_, nullptr)},

@@ -11,6 +11,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
@@ -44,49 +45,66 @@ class growable_account final : public account {
         name_{(host.name().empty() ? "" : host.name() + ", ") + "growable buffers"},
         budget_{&host.budget()} {}
 
-  [[nodiscard]] pool_core& host() const noexcept { return *host_; }
-  [[nodiscard]] page_budget& budget() noexcept { return budget_; }
-  [[nodiscard]] tag_counts& tagged() noexcept { return tagged_; }
   [[nodiscard]] const std::string& name() const noexcept override { return name_; }
   [[nodiscard]] std::vector<tag_usage> tags() const override { return tagged_.list(); }
   [[nodiscard]] const account* limit_owner() const noexcept override { return host_.get(); }
 
-  /// A buffer's bytes, and those of the pages that have its elements on them.
-  struct size {
-    std::size_t bytes = 0;
-    std::size_t placed_bytes = 0;
-  };
+  /// Takes addresses only. Where they are short it makes do with `least_bytes`.
+  pages_handle reserve(std::size_t least_bytes, std::size_t most_bytes) {
+    const std::size_t most = std::min(most_bytes, budget_.most_bytes());
+    const auto source = page_source_for(pool_backend::virtual_memory, budget_.ledger().device());
+    try {
+      auto pages = std::make_shared<growable_pages>(host_->context(), budget_, source.unit,
+                                                    std::min(least_bytes, most), most);
+      if (pages->tag != nullptr) {
+        tagged_.open(*pages->tag);
+      }
+      return pages;
+    } catch (const lack_of_room& lack) {
+      refuse_growth(least_bytes, lack.bound);
+    }
+  }
 
-  void count_resize(size from, size to) noexcept {
-    const std::lock_guard lock{mutex_};
-    // The differences wrap around, and so do the sums.
-    total_.bytes += to.bytes - from.bytes;
-    total_.placed_bytes += to.placed_bytes - from.placed_bytes;
-    buffers_ += std::size_t{to.bytes != 0} - std::size_t{from.bytes != 0};
+  /// All or nothing.
+  void resize(growable_pages& pages, std::size_t bytes, stream_ref stream) {
+    const slow_scope scope{host_->context()};
+    pages.uses().declare_graph(stream.get());
+    if (bytes > pages.bytes()) {
+      with_callback(host_->callback(), [&] { grow(pages, bytes, accepts_events(stream.get())); });
+    } else if (bytes <= pages.used_bytes && pages.bytes_under(bytes) < pages.bytes()) {
+      if (pages.finish(stream)) {
+        pages.shrink_to(bytes);
+      }
+    } else if (bytes < pages.used_bytes) {
+      // Or their work could meet the elements that later grow here.
+      pages.uses().wait_for_open_streams();
+    }
+    count(pages, bytes);
+  }
+
+  /// Lets the pages go now if a wait for streams is enough, and else once the graphs are gone.
+  void close(const pages_handle& pages, stream_ref stream) noexcept {
+    if (!host_->context().in_forked_child()) {
+      count(*pages, 0);
+      if (pages->bytes() == 0 || pages->close(stream) || insist([&] { retire(pages); })) {
+        return;
+      }
+    }
+    pages->kept_for_good = pages;
+    keep_itself();
   }
 
   /// Only a graph makes a live buffer keep spare pages, and no wait brings those back either.
   [[nodiscard]] pool_stats stats() const override {
     host_->context().require_same_process();
     const std::lock_guard lock{mutex_};
-    pool_stats now = budget_.stats_for(total_.bytes, total_.placed_bytes, buffers_);
+    pool_stats now = budget_.stats_for(used_bytes_, placed_bytes_, buffers_);
     now.graph_bytes = now.idle_bytes;
     for (const pages_handle& pages : retired_) {
       now.graph_bytes =
           subtract_or_zero(now.graph_bytes, pages->uses().outlasts_any_wait() ? 0 : pages->bytes());
     }
     return now;
-  }
-
-  /// Keeps closed pages until their uses are over, and looks now and then.
-  void retire(const pages_handle& pages) {
-    const std::lock_guard lock{mutex_};
-    if (!is_watched_) {
-      process_wide<idle_clock>().add(std::chrono::milliseconds{20},
-                                     [this, self = shared_from_this()] { return tick(); });
-      is_watched_ = true;
-    }
-    retired_.push_back(pages);
   }
 
   std::size_t shed(std::size_t /*bytes*/) override {
@@ -120,6 +138,23 @@ class growable_account final : public account {
     return any;
   }
 
+ private:
+  struct registry {
+    static constexpr const char* process_key = "growable_accounts";
+
+    std::mutex mutex;
+    std::list<std::weak_ptr<growable_account>> accounts;
+  };
+
+  void grow(growable_pages& pages, std::size_t bytes, bool may_wait) {
+    try {
+      shed_excess(budget_.ledger());
+      room_taker{host_.get(), may_wait}.take_room(budget_.ledger(), [&] { pages.grow_to(bytes); });
+    } catch (const lack_of_room& lack) {
+      refuse_growth(bytes - pages.used_bytes, lack.bound);
+    }
+  }
+
   /// The pool's own error, with these buffers in its figures. Needs a `slow_scope`.
   [[noreturn]] void refuse_growth(std::size_t bytes, memory_bound bound) const {
     refused_request refused{
@@ -137,13 +172,30 @@ class growable_account final : public account {
     refuse(budget_.ledger(), refused);
   }
 
- private:
-  struct registry {
-    static constexpr const char* process_key = "growable_accounts";
+  void count(growable_pages& pages, std::size_t bytes) noexcept {
+    const std::size_t placed = pages.bytes_under(bytes);
+    const std::size_t before = std::exchange(pages.used_bytes, bytes);
+    if (pages.tag != nullptr) {
+      tagged_.remove(pages.tag->id, before);
+      tagged_.add(pages.tag->id, bytes);
+    }
+    const std::lock_guard lock{mutex_};
+    // The differences wrap around, and so do the sums.
+    used_bytes_ += bytes - before;
+    placed_bytes_ += placed - std::exchange(pages.placed_bytes, placed);
+    buffers_ += std::size_t{bytes != 0} - std::size_t{before != 0};
+  }
 
-    std::mutex mutex;
-    std::list<std::weak_ptr<growable_account>> accounts;
-  };
+  /// Keeps closed pages until their uses are over, and looks now and then.
+  void retire(const pages_handle& pages) {
+    const std::lock_guard lock{mutex_};
+    if (!is_watched_) {
+      process_wide<idle_clock>().add(std::chrono::milliseconds{20},
+                                     [this, self = shared_from_this()] { return tick(); });
+      is_watched_ = true;
+    }
+    retired_.push_back(pages);
+  }
 
   bool tick() noexcept {
     try {
@@ -161,7 +213,8 @@ class growable_account final : public account {
   page_budget budget_;
   tag_counts tagged_;
   mutable std::mutex mutex_;
-  size total_;
+  std::size_t used_bytes_ = 0;
+  std::size_t placed_bytes_ = 0;
   std::size_t buffers_ = 0;  // those that are not empty
   std::list<pages_handle> retired_;
   bool is_watched_ = false;

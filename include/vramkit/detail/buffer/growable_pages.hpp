@@ -1,9 +1,9 @@
 #pragma once
 
-#include <vramkit/detail/buffer/transfer_watcher.hpp>
+#include <vramkit/detail/buffer/transfer.hpp>
+#include <vramkit/detail/ledger/tags.hpp>
 #include <vramkit/detail/ordering/use_set.hpp>
 #include <vramkit/detail/pages/mapped_range.hpp>
-#include <vramkit/detail/pages/page_size.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -95,6 +95,13 @@ class growable_pages final : public transfer_watcher {
       uses_.lose(kind);
     }
   }
+
+  // Its account's: the buffer's tag and bytes, and those of the pages that have its elements on
+  // them.
+  const tag_name* tag = process_wide<tag_names>().current();
+  std::size_t used_bytes = 0;
+  std::size_t placed_bytes = 0;
+  std::shared_ptr<growable_pages> kept_for_good;
 
  private:
   use_set uses_;

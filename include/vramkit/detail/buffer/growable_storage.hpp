@@ -9,16 +9,15 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-class growable_range;
+class growable_account;
+class growable_pages;
 
-/// Owns a growable range: all of `growable_buffer` that does not depend on the element type. Like
-/// the buffer, it has no lock.
+/// Owns a growable buffer's pages: all of `growable_buffer` that does not depend on the element
+/// type. Like the buffer, it has no lock.
 class growable_storage {
  public:
   growable_storage() noexcept = default;
   growable_storage(std::size_t bytes, std::size_t most_bytes, stream_ref stream, const pool& host);
-  growable_storage(const growable_storage&) = delete;
-  growable_storage& operator=(const growable_storage&) = delete;
   growable_storage(growable_storage&& other) noexcept { swap(other); }
   growable_storage& operator=(growable_storage&& other) noexcept {
     growable_storage taken{std::move(other)};
@@ -29,7 +28,8 @@ class growable_storage {
 
   void swap(growable_storage& other) noexcept {
     std::swap(home_, other.home_);
-    range_.swap(other.range_);
+    account_.swap(other.account_);
+    pages_.swap(other.pages_);
     std::swap(data_, other.data_);
     std::swap(bytes_, other.bytes_);
     std::swap(most_bytes_, other.most_bytes_);
@@ -45,7 +45,8 @@ class growable_storage {
 
  private:
   buffer_home home_;
-  std::shared_ptr<growable_range> range_;
+  std::shared_ptr<growable_account> account_;  // before the pages, which it counts
+  std::shared_ptr<growable_pages> pages_;
   void* data_ = nullptr;
   std::size_t bytes_ = 0;
   std::size_t most_bytes_ = 0;
@@ -55,7 +56,7 @@ class growable_storage {
 VRAMKIT_NAMESPACE_END
 
 #if VRAMKIT_HAS_DEFINITIONS
-#include <vramkit/detail/buffer/growable_range.hpp>
+#include <vramkit/detail/buffer/growable_account.hpp>
 #include <vramkit/detail/buffer/transfer.hpp>
 
 #include <stdexcept>
@@ -74,23 +75,24 @@ VRAMKIT_DEFINITION growable_storage::growable_storage(std::size_t bytes, std::si
   home_ = {host, bound_stream{stream}};
   most_bytes_ = most_bytes;
   pin_this_module();
-  range_ = std::make_shared<growable_range>(*pool_access::core(host), bytes, most_bytes);
-  data_ = to_pointer(range_->pages().address());
-  home_.watcher = &range_->pages();
+  account_ = growable_account::of(*pool_access::core(host));
+  pages_ = account_->reserve(bytes, most_bytes);
+  data_ = to_pointer(pages_->address());
+  home_.watcher = pages_.get();
   if (feeds_a_graph(stream.get())) {
-    range_->pages().uses().begin_in_capture(stream.get());
+    pages_->uses().begin_in_capture(stream.get());
   }
   resize(bytes);
 }
 
 VRAMKIT_DEFINITION growable_storage::~growable_storage() {
-  if (range_) {
-    growable_range::close(range_, home_.stream.get());
+  if (pages_) {
+    account_->close(pages_, home_.stream.get());
   }
 }
 
 VRAMKIT_DEFINITION void growable_storage::resize(std::size_t bytes) {
-  if (!range_) {
+  if (!pages_) {
     if (bytes == 0) {
       return;
     }
@@ -102,14 +104,14 @@ VRAMKIT_DEFINITION void growable_storage::resize(std::size_t bytes) {
     throw std::length_error{"vramkit: a growable_buffer cannot grow to " + format_bytes(bytes) +
                             ": with_max_size gave it " + format_bytes(most_bytes_)};
   }
-  range_->resize(bytes, home_.stream.get());
+  account_->resize(*pages_, bytes, home_.stream.get());
   bytes_ = bytes;
 }
 
 VRAMKIT_DEFINITION void growable_storage::set_stream(stream_ref stream) {
-  if (range_) {
+  if (pages_) {
     require_stream_of(context_of(*home_.pool).alive(), stream);
-    if (range_->pages().bytes() != 0) {
+    if (pages_->bytes() != 0) {
       follow_home(home_, stream);
     }
   }
@@ -117,9 +119,9 @@ VRAMKIT_DEFINITION void growable_storage::set_stream(stream_ref stream) {
 }
 
 VRAMKIT_DEFINITION void growable_storage::declare_use(stream_ref stream) const {
-  if (range_) {
+  if (pages_) {
     context_of(*home_.pool).require_alive();
-    range_->pages().uses().declare(stream);
+    pages_->uses().declare(stream);
   }
 }
 

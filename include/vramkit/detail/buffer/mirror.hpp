@@ -2,14 +2,13 @@
 
 #include <vramkit/detail/buffer/copy_bytes.hpp>
 #include <vramkit/detail/buffer/device_storage.hpp>
-#include <vramkit/detail/buffer/pinned_block.hpp>
+#include <vramkit/detail/buffer/pinned_cache.hpp>
 #include <vramkit/detail/buffer/pinned_storage.hpp>
 #include <vramkit/detail/buffer/transfer.hpp>
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <exception>
 #include <mutex>
 #include <stdexcept>
 #include <string>
@@ -19,7 +18,7 @@ namespace detail {
 
 /// What a mirrored buffer and its views share: the two copies, which of them is stale, and who is
 /// using them. The lock is held while a transfer is queued, and never across a wait.
-class mirror {
+class mirror : immovable {
  public:
   mirror(std::size_t bytes, stream_ref stream, const pool& source)
       : context_{context_of(source)},
@@ -32,8 +31,6 @@ class mirror {
       device_uses_.mark(locate_stream(home()), use_kind::write);
     }
   }
-  mirror(const mirror&) = delete;
-  mirror& operator=(const mirror&) = delete;
 
   ~mirror() {
     if (bytes() == 0 || !context_.is_alive()) {

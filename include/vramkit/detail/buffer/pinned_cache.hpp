@@ -1,14 +1,13 @@
 #pragma once
 
-#include <vramkit/detail/buffer/pinned_block.hpp>
-#include <vramkit/detail/buffer/transfer_watcher.hpp>
+#include <vramkit/detail/buffer/transfer.hpp>
 #include <vramkit/detail/buffer/untyped_range.hpp>
-#include <vramkit/detail/ledger/pinned_account.hpp>
-#include <vramkit/detail/module_pin.hpp>
-#include <vramkit/detail/pages/page_size.hpp>
+#include <vramkit/detail/ordering/use_set.hpp>
+#include <vramkit/detail/process_wide.hpp>
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -18,6 +17,43 @@
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
+
+/// One `cuMemHostAlloc` range, and the work that may touch it. The cache pins and unpins it, and
+/// its lock guards the counts.
+struct pinned_block {
+  pinned_block(const context_ref& owner, std::size_t capacity) : context{owner}, bytes{capacity} {}
+
+  /// A captured copy runs at every launch of its graph.
+  void note_transfer(located_stream stream, use_kind kind) noexcept {
+    bool captured = false;
+    insist([&] {
+      if (feeds_a_graph(stream.handle)) {
+        declared.declare_graph(stream.handle);
+        captured = true;
+      }
+    });
+    if (!captured) {
+      copies.mark(stream, kind);
+    }
+  }
+
+  /// Once its buffer has let go. Never waits.
+  [[nodiscard]] bool is_idle() { return copies.is_done() && declared.is_done(); }
+  /// Likewise: whether a wait for its copies would make it idle.
+  [[nodiscard]] bool waits_for_copies_alone() { return !copies.is_lost() && declared.is_done(); }
+
+  context_ref context;
+  std::size_t bytes;
+  void* data = nullptr;
+  /// 0 while it is in the cache.
+  std::size_t requested_bytes = 0;
+  std::uint64_t freed_at = 0;
+  /// Then no graph may copy it.
+  bool is_mirrored = false;
+  /// Apart from the rest, since only the library's own copies are sure to end if waited for.
+  use_set copies{context};
+  use_set declared{context};
+};
 
 /// Four sizes to each doubling, so that nearby sizes share blocks and waste less than a quarter.
 constexpr std::size_t pinned_block_bytes(std::size_t requested) {
@@ -41,16 +77,16 @@ class lack_of_pinned_memory : public std::bad_alloc {
 
 /// Owns the process's pinned blocks. Unpinning waits for the device, so a free never does it: only
 /// a request that has to pin anyway, and `trim`. The lock is held across no wait.
-class pinned_cache final : public pinned_account, public transfer_watcher {
+class pinned_cache final : public transfer_watcher {
  public:
   static constexpr const char* process_key = "pinned_cache";
   using block_handle = std::shared_ptr<pinned_block>;
 
   pinned_cache() {
     pin_this_module();
-    auto& known = process_wide<pinned_registry>();
+    auto& known = process_wide<pinned_figures>();
     process_wide<pinned_watcher>().cache = this;
-    known.account = this;
+    known.read = [] { return process_wide<pinned_cache>().stats(); };
   }
 
   block_handle take(std::size_t bytes, const context_ref& context) {
@@ -110,13 +146,14 @@ class pinned_cache final : public pinned_account, public transfer_watcher {
     }
   }
 
-  pinned_line stats() override {
+  pinned_line stats() {
     const std::lock_guard lock{mutex_};
     forget_dead_blocks();
     return counts_;
   }
 
-  std::size_t trim() override { return unpin_idle(false); }
+  /// Frees the blocks that nothing may touch any more, and says how many bytes.
+  std::size_t trim() { return unpin_idle(false); }
 
  private:
   using size_map = std::multimap<std::size_t, block_handle>;

@@ -19,8 +19,6 @@ class pinned_storage {
   pinned_storage() noexcept = default;
   /// Without a context it takes the caller's.
   explicit pinned_storage(std::size_t bytes, CUcontext context = nullptr);
-  pinned_storage(const pinned_storage&) = delete;
-  pinned_storage& operator=(const pinned_storage&) = delete;
   pinned_storage(pinned_storage&& other) noexcept { swap(other); }
   pinned_storage& operator=(pinned_storage&& other) noexcept {
     pinned_storage taken{std::move(other)};

@@ -1,16 +1,35 @@
 #pragma once
 
-#include <vramkit/detail/buffer/transfer_watcher.hpp>
 #include <vramkit/detail/buffer/untyped_range.hpp>
 #include <vramkit/detail/ordering/stream_order.hpp>
+#include <vramkit/detail/ordering/use_kind.hpp>
 #include <vramkit/detail/report/ledgers.hpp>
 
 #include <array>
-#include <cstdint>
+#include <atomic>
 #include <optional>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
+
+/// Keeps memory that is no pool's block alive for the copies and fills that were queued on it.
+class transfer_watcher : immovable {
+ public:
+  virtual ~transfer_watcher() = default;
+
+  /// Called before the work is queued, and throws to refuse it.
+  virtual void admit_transfer(CUdeviceptr /*address*/, located_stream /*stream*/) const {}
+
+  /// Called once the work is queued.
+  virtual void note_transfer(CUdeviceptr address, located_stream stream,
+                             use_kind kind) noexcept = 0;
+};
+
+struct pinned_watcher {
+  static constexpr const char* process_key = "pinned_watcher";
+  /// Null until the process first pins memory.
+  std::atomic<transfer_watcher*> cache{nullptr};
+};
 
 /// Throws if a reset has ended the buffer, and perhaps its stream.
 inline located_stream locate_stream(const buffer_home& home) {

@@ -25,7 +25,7 @@ inline bool is_kernel_fault(CUresult result) noexcept {
   }
 }
 
-[[noreturn]] inline void throw_driver_error(CUresult result, const char* action) {
+[[noreturn, gnu::cold]] inline void throw_driver_error(CUresult result, const char* action) {
   const std::string reason = describe_result(cuda(), result);
   if (is_kernel_fault(result)) {
     throw error{error_cause::earlier_fault,

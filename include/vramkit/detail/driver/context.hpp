@@ -43,15 +43,13 @@ inline int device_attribute(int device, CUdevice_attribute attribute) {
 }
 
 /// Makes a context current, and restores the caller's afterwards.
-class context_scope {
+class context_scope : immovable {
  public:
   explicit context_scope(CUcontext context) : pushed_{current_context() != context} {
     if (pushed_) {
       check(cuda().context_push(context), "entering the device's context");
     }
   }
-  context_scope(const context_scope&) = delete;
-  context_scope& operator=(const context_scope&) = delete;
   ~context_scope() {
     if (pushed_) {
       CUcontext popped = nullptr;
@@ -65,13 +63,11 @@ class context_scope {
 };
 
 /// Lets this thread query events and allocate without ruining another thread's graph capture.
-class relaxed_capture_scope {
+class relaxed_capture_scope : immovable {
  public:
   relaxed_capture_scope() {
     check(api_->exchange_capture_mode(&mode_), "setting the thread's capture mode");
   }
-  relaxed_capture_scope(const relaxed_capture_scope&) = delete;
-  relaxed_capture_scope& operator=(const relaxed_capture_scope&) = delete;
   ~relaxed_capture_scope() { api_->exchange_capture_mode(&mode_); }
 
  private:

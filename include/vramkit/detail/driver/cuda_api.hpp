@@ -1,6 +1,5 @@
 #pragma once
 
-#include <vramkit/detail/module_pin.hpp>
 #include <vramkit/detail/process_wide.hpp>
 #include <vramkit/types/error.hpp>
 
@@ -98,7 +97,7 @@ struct cuda_api {
   bool forked;
 };
 
-inline std::string describe_result(const cuda_api& api, CUresult result) {
+[[gnu::cold]] inline std::string describe_result(const cuda_api& api, CUresult result) {
   const char* name = nullptr;
   const char* text = nullptr;
   if (api.error_name(result, &name) != CUDA_SUCCESS ||
@@ -108,7 +107,7 @@ inline std::string describe_result(const cuda_api& api, CUresult result) {
   return std::string{name} + ", " + text;
 }
 
-inline void* find_cuda_symbol(void* library, const char* symbol) {
+[[gnu::cold]] inline void* find_cuda_symbol(void* library, const char* symbol) {
   void* address = dlsym(library, symbol);
   if (address == nullptr) {
     throw error{error_cause::no_driver, std::string{"the NVIDIA driver is too old: it lacks "} +
@@ -117,7 +116,7 @@ inline void* find_cuda_symbol(void* library, const char* symbol) {
   return address;
 }
 
-inline cuda_api load_cuda() {
+[[gnu::cold]] inline cuda_api load_cuda() {
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message per thread
@@ -161,7 +160,7 @@ struct loaded_driver {
   cuda_api api = load_cuda();
 };
 
-[[noreturn, gnu::noinline]] inline void refuse_forked_child() {
+[[noreturn, gnu::noinline, gnu::cold]] inline void refuse_forked_child() {
   throw error{error_cause::forked_child,
               "this process was forked after CUDA had started, so it cannot use the GPU. Fork "
               "earlier, or start the child with exec or spawn"};

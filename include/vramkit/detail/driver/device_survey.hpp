@@ -15,7 +15,7 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-inline std::string read_device_name(int device) {
+[[gnu::cold]] inline std::string read_device_name(int device) {
   std::array<char, 256> name{};
   check(cuda().device_name(name.data(), name.size() - 1, device), "reading the device's name");
   return name.data();
@@ -37,7 +37,7 @@ inline std::string read_pci_address(int device) {
   return address.insert(0, subtract_or_zero(8, address.find(':')), '0');
 }
 
-inline device_info survey_device(int device) {
+[[gnu::cold]] inline device_info survey_device(int device) {
   const nvml_device card{device};
   device_info info;
   info.device = device;

@@ -78,7 +78,7 @@ struct nvml_api {
   nvml_list_function mps_processes;
 };
 
-inline std::string describe_nvml_result(nvml_result result) {
+[[gnu::cold]] inline std::string describe_nvml_result(nvml_result result) {
   switch (result) {
     case 3:
       return "not supported";
@@ -99,7 +99,7 @@ inline std::string describe_nvml_result(nvml_result result) {
   }
 }
 
-inline nvml_api load_nvml() {
+[[gnu::cold]] inline nvml_api load_nvml() {
   nvml_api api;
   void* library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {

@@ -35,7 +35,7 @@ enum class process_list : std::uint8_t { compute, graphics, mps_clients };
 class nvml_device {
  public:
   /// The two libraries number devices differently, so only the UUID is trusted.
-  explicit nvml_device(int device) : failure_{nvml().failure} {
+  [[gnu::cold]] explicit nvml_device(int device) : failure_{nvml().failure} {
     CUuuid uuid{};
     check(cuda().device_uuid(&uuid, device), "reading the device's UUID");
     const std::string text = format_uuid(uuid);
@@ -69,7 +69,7 @@ class nvml_device {
   /// As nvidia-smi writes it.
   [[nodiscard]] const std::string& uuid() const noexcept { return uuid_; }
 
-  [[nodiscard]] figure<process_rows> processes(process_list list) const {
+  [[nodiscard, gnu::cold]] figure<process_rows> processes(process_list list) const {
     if (!failure_.empty()) {
       return figure<process_rows>::absent(failure_);
     }
@@ -81,7 +81,7 @@ class nvml_device {
   }
 
   /// Adds those that `rows` lacks: a process that both computes and draws is in two lists.
-  void add_processes(process_list list, process_rows& rows) const {
+  [[gnu::cold]] void add_processes(process_list list, process_rows& rows) const {
     for (const process_memory& row : processes(list).value.value_or(process_rows{})) {
       const auto same = [&](const process_memory& known) { return known.pid == row.pid; };
       if (std::none_of(rows.begin(), rows.end(), same)) {
@@ -103,7 +103,7 @@ class nvml_device {
                                           describe_nvml_result(result));
   }
 
-  [[nodiscard]] figure<card_memory> memory() const {
+  [[nodiscard, gnu::cold]] figure<card_memory> memory() const {
     using answer = figure<card_memory>;
     if (!failure_.empty()) {
       return answer::absent(failure_);

@@ -40,7 +40,7 @@ inline std::optional<std::size_t> bytes_of_pid(const process_rows& rows, unsigne
   return listings == 1 ? bytes : std::nullopt;
 }
 
-inline process_rows largest_first(const process_rows& rows) {
+[[gnu::cold]] inline process_rows largest_first(const process_rows& rows) {
   process_rows sorted;
   for (const process_memory& row : rows) {
     const auto smaller = [&](const process_memory& other) { return other.bytes < row.bytes; };
@@ -50,7 +50,8 @@ inline process_rows largest_first(const process_rows& rows) {
 }
 
 /// Every version of NVML's record has the id at offset 0 and the bytes at offset 8.
-inline process_rows plausible_rows(const char* records, unsigned count, std::size_t record_bytes) {
+[[gnu::cold]] inline process_rows plausible_rows(const char* records, unsigned count,
+                                                 std::size_t record_bytes) {
   constexpr unsigned highest_pid = 1U << 22U;
   constexpr std::uint64_t more_than_any_card = std::uint64_t{1} << 44U;
   process_rows rows;
@@ -85,7 +86,8 @@ inline process_rows decode_rows(const char* records, unsigned count) {
   return best;
 }
 
-inline figure<process_rows> list_processes(const nvml_list_function& list, nvml_handle device) {
+[[gnu::cold]] inline figure<process_rows> list_processes(const nvml_list_function& list,
+                                                         nvml_handle device) {
   constexpr std::size_t room_per_record = 256;  // ten times what is documented
   constexpr unsigned most_rows = 1U << 14U;
   nvml_result result = nvml_insufficient_size;

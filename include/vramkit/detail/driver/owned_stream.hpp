@@ -1,7 +1,7 @@
 #pragma once
 
 #include <vramkit/detail/driver/context.hpp>
-#include <vramkit/detail/module_pin.hpp>
+#include <vramkit/detail/process_wide.hpp>
 
 #include <memory>
 

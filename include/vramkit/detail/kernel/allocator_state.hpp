@@ -33,7 +33,7 @@ class allocator_state final : public account {
       state->backing_->write_empty_records(options);
     } catch (...) {
       if (state->backing_->has_records_in_doubt()) {
-        state->close(state);
+        state->close();
       }
       throw;
     }
@@ -122,8 +122,8 @@ class allocator_state final : public account {
   }
 
   /// Where kernels may still be running, and in a forked child, the memory stays for good.
-  void close(const std::shared_ptr<allocator_state>& self) noexcept {
-    kept_for_good_ = self;
+  void close() noexcept {
+    keep_itself();
     const context_ref& context = host_->context();
     if (context.in_forked_child()) {
       return;
@@ -147,7 +147,7 @@ class allocator_state final : public account {
   void release() noexcept {
     helper_.reset();
     backing_.reset();
-    kept_for_good_.reset();
+    let_itself_go();
   }
 
   /// Refuses to wait for a stream that has begun to capture.
@@ -176,7 +176,6 @@ class allocator_state final : public account {
   use_set uses_{host_->context()};
   std::optional<heap_backing> backing_;
   std::optional<poller> helper_;  // after the backing, which it uses
-  std::shared_ptr<allocator_state> kept_for_good_;
 };
 
 }  // namespace detail::kernel

@@ -2,7 +2,6 @@
 
 #include <vramkit/detail/kernel/heap_records.hpp>
 #include <vramkit/detail/pages/mapped_range.hpp>
-#include <vramkit/detail/pages/page_size.hpp>
 
 #include <algorithm>
 #include <vector>

@@ -14,7 +14,7 @@ namespace detail::kernel {
 
 /// The host's end of the mailbox. The memory is its own and only registered with the driver, so
 /// that it can still be polled after a device reset or while the process exits.
-class host_mailbox {
+class host_mailbox : immovable {
  public:
   /// Needs the context to be current, as does the destructor.
   explicit host_mailbox(std::size_t most_grants) {
@@ -33,8 +33,6 @@ class host_mailbox {
       throw_driver_error(result, "mapping a kernel allocator's mailbox");
     }
   }
-  host_mailbox(const host_mailbox&) = delete;
-  host_mailbox& operator=(const host_mailbox&) = delete;
   ~host_mailbox() { unregister(); }
 
   [[nodiscard]] mailbox& contents() const noexcept { return *mail_; }

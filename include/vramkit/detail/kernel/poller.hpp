@@ -15,11 +15,9 @@ namespace detail::kernel {
 
 /// A thread that calls `poll`, ever more seldom while it returns false. It cannot sleep for good,
 /// because a running kernel has no way to wake it.
-class poller {
+class poller : immovable {
  public:
   explicit poller(std::function<bool()> poll) : poll_{std::move(poll)} {}
-  poller(const poller&) = delete;
-  poller& operator=(const poller&) = delete;
 
   ~poller() {
     {

@@ -3,6 +3,7 @@
 #include <vramkit/types/pool_stats.hpp>
 #include <vramkit/types/tag_usage.hpp>
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <string>
@@ -35,6 +36,19 @@ class account : public std::enable_shared_from_this<account> {
   /// A reset leaves mapped pages in place, so this gives them back if there has been one.
   virtual void notice_reset() noexcept {}
   [[nodiscard]] virtual std::vector<tag_usage> tags() const { return {}; }
+
+  /// For one whose owner has gone while its pages must stay.
+  void keep_itself() noexcept {
+    if (!is_kept_.exchange(true)) {
+      self_ = weak_from_this().lock();
+    }
+  }
+  /// For good, and only on the thread that kept it or one that follows it.
+  void let_itself_go() noexcept { self_.reset(); }
+
+ private:
+  std::atomic<bool> is_kept_{false};
+  std::shared_ptr<account> self_;
 };
 
 }  // namespace detail

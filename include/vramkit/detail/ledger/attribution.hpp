@@ -1,10 +1,10 @@
 #pragma once
 
 #include <vramkit/detail/ledger/own_row.hpp>
-#include <vramkit/detail/ledger/page_count.hpp>
 #include <vramkit/detail/ledger/queried_lines.hpp>
 #include <vramkit/types/device_heap.hpp>
 #include <vramkit/types/memory_report.hpp>
+#include <vramkit/version.hpp>
 
 #include <unistd.h>
 
@@ -12,7 +12,6 @@
 #include <atomic>
 #include <cstddef>
 #include <list>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -21,6 +20,14 @@
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
+
+/// The pools' pages on one device. The count lags behind the row while a page comes or goes, so
+/// both moments can be told: by the lock, and by `releases`.
+struct page_count {
+  std::atomic<std::size_t> bytes{0};
+  std::mutex growth;
+  std::atomic<unsigned> releases{0};
+};
 
 /// The sum of the lines that are known, with `page_bytes` for the pools.
 inline std::ptrdiff_t explained_bytes(const memory_report& lines, std::size_t page_bytes) {
@@ -55,7 +62,7 @@ class attribution {
 
   /// The first time in a context, finds the row and gives what it holds a line. A caller that has
   /// just created the context passes the processes as they were listed before.
-  void look(const std::optional<process_rows>& before_creation = {}) {
+  [[gnu::cold]] void look(const std::optional<process_rows>& before_creation = {}) {
     if (with_lines([](const context_lines& known) { return known.looked; })) {
       return;
     }
@@ -92,7 +99,7 @@ class attribution {
   }
 
   /// Every line but the pools, `unattributed_bytes` and the card. Waits for no kernel.
-  memory_report read() {
+  [[gnu::cold]] memory_report read() {
     memory_report lines;
     lines.device = device_;
     const relaxed_capture_scope relaxed;
@@ -156,6 +163,7 @@ class attribution {
 
   /// Kept by the context's id, so that a device reset opens a new one.
   struct context_lines {
+    unsigned long long context_id = 0;
     bool looked = false;
     std::optional<std::size_t> context_bytes;
     std::optional<std::size_t> preexisting_bytes;
@@ -167,7 +175,7 @@ class attribution {
 
   /// Pools may return pages at any time, so a reading counts only if they did not. With growth
   /// stopped they soon run out of pages to return.
-  std::optional<std::ptrdiff_t> unexplained() {
+  [[gnu::cold]] std::optional<std::ptrdiff_t> unexplained() {
     constexpr useconds_t pause = 200;
     const std::lock_guard no_growth{pages_->growth};
     for (int tries = 0; tries < 5000; ++tries, usleep(pause)) {
@@ -186,7 +194,8 @@ class attribution {
                                                                                : std::nullopt;
   }
 
-  static void add_to_line(context_lines& known, const std::string& name, std::ptrdiff_t bytes) {
+  [[gnu::cold]] static void add_to_line(context_lines& known, const std::string& name,
+                                        std::ptrdiff_t bytes) {
     for (measured_line& line : known.measured) {
       if (line.name == name) {
         line.bytes += bytes;
@@ -212,7 +221,17 @@ class attribution {
     unsigned long long id = 0;
     check(cuda().context_id(current_context(), &id), "reading the context's id");
     const std::lock_guard lock{lines_mutex_};
-    return use(by_context_[id]);
+    return use(lines_of(id));
+  }
+
+  [[gnu::noinline]] context_lines& lines_of(unsigned long long id) {
+    for (context_lines& known : by_context_) {
+      if (known.context_id == id) {
+        return known;
+      }
+    }
+    by_context_.emplace_back().context_id = id;
+    return by_context_.back();
   }
 
   int device_;
@@ -224,18 +243,18 @@ class attribution {
   std::recursive_mutex measuring_;
   std::list<const std::string*> open_scopes_;
   std::mutex lines_mutex_;
-  std::map<unsigned long long, context_lines> by_context_;
+  std::list<context_lines> by_context_;
 };
 
 /// Watches how much the row moves beyond what the other lines explain. Measurements on one device
 /// take turns and may nest, so no byte is on two lines. Needs a current context on the device.
 class measurement {
  public:
-  explicit measurement(attribution& lines)
+  [[gnu::cold]] explicit measurement(attribution& lines)
       : lines_{&lines}, turn_{lines.measuring_}, start_{lines.measurable()} {}
 
   /// Empty if the row cannot be read.
-  [[nodiscard]] std::optional<std::ptrdiff_t> change() const {
+  [[nodiscard, gnu::cold]] std::optional<std::ptrdiff_t> change() const {
     const auto now = start_ ? lines_->measurable() : std::nullopt;
     return start_ && now ? std::optional{*now - *start_} : std::nullopt;
   }

@@ -21,7 +21,7 @@ inline bool primary_context_exists(int device) {
 }
 
 /// A context that the device already has: it is neither created nor kept alive afterwards.
-class borrowed_context {
+class borrowed_context : immovable {
  public:
   explicit borrowed_context(int device) : device_{device}, context_{current_context_on(device)} {
     if (context_ == nullptr && primary_context_exists(device)) {
@@ -29,8 +29,6 @@ class borrowed_context {
       retained_ = true;
     }
   }
-  borrowed_context(const borrowed_context&) = delete;
-  borrowed_context& operator=(const borrowed_context&) = delete;
   ~borrowed_context() {
     if (retained_) {
       api_->primary_context_release(device_);

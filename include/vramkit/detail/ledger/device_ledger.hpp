@@ -7,7 +7,7 @@
 #include <vramkit/detail/ledger/account.hpp>
 #include <vramkit/detail/ledger/attribution.hpp>
 #include <vramkit/detail/ledger/borrowed_context.hpp>
-#include <vramkit/detail/module_pin.hpp>
+#include <vramkit/detail/process_wide.hpp>
 #include <vramkit/detail/settings.hpp>
 #include <vramkit/types/out_of_memory.hpp>
 
@@ -41,7 +41,7 @@ class device_ledger {
   /// What the pools leave of the process's limit, for a few streams and kernels' code.
   static constexpr std::size_t limit_margin_bytes = 16_MiB;
 
-  explicit device_ledger(int device)
+  [[gnu::cold]] explicit device_ledger(int device)
       : device_{device},
         integrated_{device_attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0},
         name_{read_device_name(device)},
@@ -70,7 +70,7 @@ class device_ledger {
 
   /// The calling thread's context if it is on this device, else the primary one. The first call
   /// measures what the context holds, so do not hold `lock_growth`.
-  CUcontext context() {
+  [[gnu::cold]] CUcontext context() {
     if (CUcontext current = current_context_on(device_)) {
       lines_.look();
       return current;
@@ -95,9 +95,10 @@ class device_ledger {
     return std::unique_lock{pages_.growth};
   }
 
-  /// Hold this around the driver call that gives a page back and its `remove_pages`, or a
-  /// measurement in between would put the page down to someone else.
-  [[nodiscard]] release_scope begin_release() noexcept { return release_scope{pages_}; }
+  /// Raise this around the driver call that gives a page back and its `remove_pages`, or a
+  /// measurement in between would put the page down to someone else. No lock, since freeing a
+  /// segment waits for the device.
+  [[nodiscard]] std::atomic<unsigned>& releases() noexcept { return pages_.releases; }
 
   [[nodiscard]] std::optional<std::size_t> process_limit() const noexcept {
     const std::size_t limit = limit_;
@@ -105,7 +106,7 @@ class device_ledger {
   }
 
   /// Never above `VRAMKIT_LIMIT`. Growth that is under way ends first.
-  void set_process_limit(const memory_limit& limit) {
+  [[gnu::cold]] void set_process_limit(const memory_limit& limit) {
     const std::size_t most = environment_settings().limit.bytes_of(card_bytes_).value_or(no_limit);
     const auto no_growth = lock_growth();
     limit_ = std::min(limit.bytes_of(card_bytes_).value_or(no_limit), most);
@@ -137,7 +138,7 @@ class device_ledger {
   /// Keeps `bytes` and `overhead` from the pools until `drop_claim`, or else says how much is
   /// missing. The card's headroom is there for the overhead. Needs a current context on this
   /// device.
-  [[nodiscard]] room try_claim(std::size_t bytes, std::size_t overhead) {
+  [[nodiscard, gnu::cold]] room try_claim(std::size_t bytes, std::size_t overhead) {
     const auto no_growth = lock_growth();
     const std::size_t needed = claimed_ + bytes;
     room missing{bytes == 0 ? 0 : subtract_or_zero(needed, room_on_card())};
@@ -178,7 +179,7 @@ class device_ledger {
   }
   [[nodiscard]] std::size_t page_bytes() const noexcept { return pages_.bytes; }
 
-  void open_account(const std::shared_ptr<account>& opened) {
+  [[gnu::cold]] void open_account(const std::shared_ptr<account>& opened) {
     pin_this_module();
     static_cast<void>(accounts());
     const std::lock_guard lock{mutex_};
@@ -187,7 +188,7 @@ class device_ledger {
   }
 
   /// Those that a reset has ended give their pages back first. Hold no lock of a pool's.
-  [[nodiscard]] std::vector<std::shared_ptr<account>> accounts() const {
+  [[nodiscard, gnu::cold]] std::vector<std::shared_ptr<account>> accounts() const {
     std::vector<std::shared_ptr<account>> open;
     {
       const std::lock_guard lock{mutex_};

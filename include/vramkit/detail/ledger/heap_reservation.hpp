@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -42,23 +43,11 @@ DONE:
 }
 )";
 
-/// Unloads a module at the end of the scope.
-class module_scope {
- public:
-  explicit module_scope(CUmodule loaded) noexcept : loaded_{loaded} {}
-  module_scope(const module_scope&) = delete;
-  module_scope& operator=(const module_scope&) = delete;
-  ~module_scope() { cuda().module_unload(loaded_); }
-
- private:
-  CUmodule loaded_;
-};
-
 inline void launch_heap_commit() {
   constexpr const char* action = "taking the in-kernel heap";
   CUmodule loaded = nullptr;
   check(cuda().module_load(&loaded, heap_commit_ptx), action);
-  const module_scope scope{loaded};
+  const std::unique_ptr<CUmod_st, CUresult (*)(CUmodule)> unloader{loaded, cuda().module_unload};
   CUfunction kernel = nullptr;
   check(cuda().module_function(&kernel, loaded, "vramkit_commit_heap"), action);
   const owned_stream stream;

@@ -104,13 +104,11 @@ inline void shed_excess(device_ledger& ledger) {
 
 /// Who wants room. One that has idle memory of its own overrides the remedies, each of which says
 /// whether another try is worth it.
-class room_taker {
+class room_taker : immovable {
  public:
   /// `pool` is the account whose limit applies, if any. `self` is left to the remedies.
   room_taker(const account* pool, bool may_wait, const account* self = nullptr) noexcept
       : pool_{pool}, self_{self}, may_wait_{may_wait} {}
-  room_taker(const room_taker&) = delete;
-  room_taker& operator=(const room_taker&) = delete;
   virtual ~room_taker() = default;
 
   /// For one that can make do with less than it lacks: takes what idle pages there are.

@@ -18,7 +18,7 @@ class own_row {
   explicit own_row(int device) : device_{device} {}
 
   /// NVML is not started before the first call.
-  const nvml_device& card() {
+  [[gnu::cold]] const nvml_device& card() {
     const std::lock_guard lock{card_mutex_};
     if (!card_) {
       card_.emplace(device_);
@@ -28,7 +28,7 @@ class own_row {
 
   /// Looks for the row unless it is known, holding `growth` so that no pool disturbs the probe.
   /// Needs a current context on the device, and relaxed capture mode.
-  row_identity identify(bool context_is_new, std::mutex& growth) {
+  [[gnu::cold]] row_identity identify(bool context_is_new, std::mutex& growth) {
     if (const std::lock_guard lock{mutex_}; settled()) {
       return identity_;
     }
@@ -49,7 +49,7 @@ class own_row {
 
   /// Puts the search off if the process is alone on the card and the search's pages would take it
   /// past `limit`, and returns its row. Among several rows any guess might be a stranger's.
-  std::optional<std::size_t> hold_back_at(std::size_t limit) {
+  [[gnu::cold]] std::optional<std::size_t> hold_back_at(std::size_t limit) {
     const std::lock_guard lock{mutex_};
     if (settled()) {
       return std::nullopt;
@@ -67,7 +67,7 @@ class own_row {
     return likely;
   }
 
-  figure<std::size_t> bytes() {
+  [[gnu::cold]] figure<std::size_t> bytes() {
     using answer = figure<std::size_t>;
     const std::lock_guard lock{mutex_};
     if (!identity_.is_known()) {
@@ -84,7 +84,7 @@ class own_row {
 
   /// The other processes on the card whose bytes are known, largest first. Empty unless this
   /// process's own row is known, since any of them might be it.
-  process_rows others() {
+  [[gnu::cold]] process_rows others() {
     const std::lock_guard lock{mutex_};
     if (!identity_.is_known()) {
       return {};
@@ -104,7 +104,7 @@ class own_row {
   [[nodiscard]] bool settled() const { return identity_.is_known() || probes_left_ == 0; }
 
   /// Empty if there is none.
-  std::string obstacle_to_probing(bool frees_without_waiting) {
+  [[gnu::cold]] std::string obstacle_to_probing(bool frees_without_waiting) {
     const auto rows = card().processes(process_list::compute);
     if (!rows.value) {
       return rows.reason;
@@ -118,7 +118,7 @@ class own_row {
                : "without virtual memory, telling this process's row would wait for its kernels";
   }
 
-  row_identity probe(bool virtual_memory) {
+  [[gnu::cold]] row_identity probe(bool virtual_memory) {
     probe_pages pages{device_, virtual_memory};
     if (const CUresult result = pages.resize(probe_pages::most_pages); result != CUDA_SUCCESS) {
       return row_identity::absent("the few pages that tell this process's row cannot be had: " +

@@ -48,7 +48,7 @@ inline CUresult query_graphs(int device, std::size_t& bytes) {
 }
 
 /// Needs a current context on the report's device.
-inline void fill_queried_lines(memory_report& report) {
+[[gnu::cold]] inline void fill_queried_lines(memory_report& report) {
   const auto ask = [&](auto query, const char* what) -> std::optional<std::size_t> {
     std::size_t bytes = 0;
     if (const CUresult result = query(report.device, bytes); result != CUDA_SUCCESS) {

@@ -36,10 +36,10 @@ struct demand {
 
 /// Keeps the pools out of the room that a demand needs, until it shows in the row. Holding the
 /// growth lock would do so too, but the driver may wait for a kernel that waits for a pool.
-class room_claim {
+class room_claim : immovable {
  public:
   /// Takes the pools' idle pages if need be. Throws `out_of_memory`.
-  room_claim(device_ledger& ledger, const demand& wanted)
+  [[gnu::cold]] room_claim(device_ledger& ledger, const demand& wanted)
       : ledger_{&ledger}, bytes_{wanted.bytes + wanted.overhead_bytes} {
     try {
       room_taker{nullptr, true}.take_room(ledger, [&] {
@@ -52,8 +52,6 @@ class room_claim {
       refuse(ledger, wanted, lack.bound);
     }
   }
-  room_claim(const room_claim&) = delete;
-  room_claim& operator=(const room_claim&) = delete;
   ~room_claim() { ledger_->drop_claim(bytes_); }
 
  private:

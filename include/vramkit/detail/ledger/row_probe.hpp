@@ -9,10 +9,10 @@
 #include <array>
 #include <chrono>
 #include <cstddef>
-#include <map>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 // A process id proves nothing: in a container NVML may list us under another number, and a stranger
 // under ours. So the process takes and returns a few pages in a random order, and its row is the
@@ -28,7 +28,7 @@ inline bool device_flag(int device, CUdevice_attribute attribute) {
 }
 
 /// Memory that is only there to be seen in the row. Needs a current context on the device.
-class probe_pages {
+class probe_pages : immovable {
  public:
   static constexpr std::size_t page_bytes = 2_MiB;
   static constexpr std::size_t most_pages = 3;
@@ -37,8 +37,6 @@ class probe_pages {
     properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties_.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
   }
-  probe_pages(const probe_pages&) = delete;
-  probe_pages& operator=(const probe_pages&) = delete;
   ~probe_pages() { resize(0); }
 
   [[nodiscard]] std::size_t count() const noexcept { return count_; }
@@ -73,32 +71,34 @@ class row_followers {
   /// Each move is one of three, so a stranger follows this many once in 43 million tries.
   static constexpr unsigned moves_for_proof = 16;
 
-  explicit row_followers(process_rows rows) : last_{std::move(rows)} {}
+  explicit row_followers(process_rows rows) : last_{std::move(rows)}, streaks_(last_.size()) {}
 
-  void observe(process_rows rows, std::size_t held_before, std::size_t held_now) {
-    const auto followed = [&](unsigned pid) {
+  [[gnu::cold]] void observe(process_rows rows, std::size_t held_before, std::size_t held_now) {
+    std::vector<std::size_t> streaks(rows.size());
+    for (std::size_t now = 0; now < rows.size(); ++now) {
+      const unsigned pid = rows[now].pid;
       const auto before = bytes_of_pid(last_, pid);
-      return before && bytes_of_pid(rows, pid) == *before + held_now - held_before;
-    };
-    std::map<unsigned, unsigned> continued;
-    for (const process_memory& row : rows) {
-      if (followed(row.pid)) {
-        continued[row.pid] = streaks_[row.pid] + 1;
+      if (before && bytes_of_pid(rows, pid) == *before + held_now - held_before) {
+        std::size_t then = 0;
+        while (last_[then].pid != pid) {
+          ++then;
+        }
+        streaks[now] = streaks_[then] + 1;
       }
     }
-    streaks_.swap(continued);
-    last_ = std::move(rows);
+    streaks_.swap(streaks);
+    last_.swap(rows);
   }
 
   /// Empty while no row has followed for long enough, or several have.
   [[nodiscard]] std::optional<unsigned> proven_pid() const {
     std::optional<unsigned> proven;
-    for (const auto& [pid, moves] : streaks_) {
-      if (moves >= moves_for_proof) {
+    for (std::size_t row = 0; row < last_.size(); ++row) {
+      if (streaks_[row] >= moves_for_proof) {
         if (proven) {
           return std::nullopt;
         }
-        proven = pid;
+        proven = last_[row].pid;
       }
     }
     return proven;
@@ -106,7 +106,7 @@ class row_followers {
 
  private:
   process_rows last_;
-  std::map<unsigned, unsigned> streaks_;  // moves by id
+  std::vector<std::size_t> streaks_;  // the moves that each of those rows has followed
 };
 
 /// Where this process's row is, or why that is not known.
@@ -121,7 +121,8 @@ struct row_identity {
 };
 
 /// Needs a current context on the device.
-inline row_identity probe_for_row(const nvml_device& card, int device, probe_pages& pages) {
+[[gnu::cold]] inline row_identity probe_for_row(const nvml_device& card, int device,
+                                                probe_pages& pages) {
   constexpr auto mps_enabled = static_cast<CUdevice_attribute>(133);  // named since CUDA 12.3
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds{1};
   std::array<unsigned char, 128> dice{};

@@ -6,8 +6,8 @@
 #include <vramkit/types/out_of_memory.hpp>
 
 #include <algorithm>
+#include <array>
 #include <string>
-#include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
@@ -69,8 +69,8 @@ struct refused_request {
   memory_bound bound = memory_bound::device_memory;
   /// The pool whose limit applies, if any.
   const account* pool = nullptr;
-  /// Whose figures to give: every account's if empty.
-  std::vector<const account*> counted{};
+  /// Whose figures to give. With no pool, every account's are given.
+  std::array<const account*, 2> counted{};
   bool fragmented = false;
   /// Whole sentences, each with a space after it.
   std::string remark{};
@@ -78,17 +78,18 @@ struct refused_request {
   const char* advice = nullptr;
 };
 
-inline std::string describe_pool(const std::string& name) {
+[[gnu::cold]] inline std::string describe_pool(const std::string& name) {
   return name.empty() ? "the pool" : "pool \"" + printable(name) + '"';
 }
 
 /// `name` reads as "the pool".
-inline std::string describe_request(const std::string& name, int device, std::size_t bytes) {
+[[gnu::cold]] inline std::string describe_request(const std::string& name, int device,
+                                                  std::size_t bytes) {
   return name + " on device " + std::to_string(device) + " was asked for " + format_bytes(bytes);
 }
 
 /// The accounts' largest tags, added up by name.
-inline std::string describe_tags(const account_group& accounts) {
+[[gnu::cold]] inline std::string describe_tags(const account_group& accounts) {
   tag_counts sum;
   for (const auto& member : accounts) {
     for (const tag_usage& tag : member->tags()) {
@@ -105,22 +106,20 @@ inline std::string describe_tags(const account_group& accounts) {
 
 /// The one place that throws `out_of_memory`. Needs a current context on the device, and no lock of
 /// a pool's held.
-[[noreturn, gnu::cold]] inline void refuse(device_ledger& ledger, refused_request refused) {
+[[noreturn, gnu::cold]] inline void refuse(device_ledger& ledger, const refused_request& refused) {
   const bool is_the_pools_own =
       refused.bound == memory_bound::pool_limit || refused.bound == memory_bound::address_space;
   const account_group under_limit{ledger, refused.pool};
-  std::size_t held_beside = 0;
-  for (const auto& member : under_limit) {
-    if (refused.pool == nullptr) {
-      refused.counted.push_back(member.get());
-    } else if (std::count(refused.counted.begin(), refused.counted.end(), member.get()) == 0) {
-      held_beside += member->stats().held_bytes;
-    }
-  }
   memory_shortage shortage{refused.bound, refused.fragmented, refused.bytes, 0, 0, 0, {}, 0};
+  std::size_t held_beside = 0;
   std::size_t in_graphs = 0;
-  for (const account* member : refused.counted) {
+  for (const auto& member : under_limit) {
     const pool_stats stats = member->stats();
+    if (refused.pool != nullptr && member.get() != refused.counted[0] &&
+        member.get() != refused.counted[1]) {
+      held_beside += stats.held_bytes;
+      continue;
+    }
     shortage.in_use_bytes += stats.in_use_bytes;
     shortage.held_bytes += stats.held_bytes;
     shortage.largest_free_block_bytes =

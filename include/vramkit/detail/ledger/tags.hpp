@@ -10,22 +10,24 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <mutex>
 #include <new>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
 struct tag_name {
-  std::uint32_t id;  // from 1 up
+  explicit tag_name(std::string name) : text{std::move(name)} {}
+
   std::string text;
+  std::uint32_t id = 0;  // from 1 up
 };
 
-/// Owns every tag's name for good, under its own lock, and knows each thread's current tag. That is
+/// Numbers the tags' names, under its own lock, and knows each thread's current tag. That is
 /// kept under a key rather than in a `thread_local`, of which each shared library would have its
 /// own.
 class tag_names {
@@ -49,17 +51,15 @@ class tag_names {
     return pthread_setspecific(key_, tag) == 0;
   }
 
-  const tag_name& intern(const std::string& text) {
+  [[gnu::cold]] const tag_name& intern(const std::string& text) {
+    auto& name = process_wide_named<tag_name>("tag " + text, text);
     const std::lock_guard lock{mutex_};
-    auto known = by_text_.find(text);
-    if (known == by_text_.end()) {
-      const auto id = static_cast<std::uint32_t>(by_text_.size() + 1);
-      by_id_.resize(id);
-      known = by_text_.emplace(text, tag_name{id, text}).first;
-      by_id_.back() = &known->second;
+    if (name.id == 0) {
+      by_id_.push_back(&name);
+      name.id = static_cast<std::uint32_t>(by_id_.size());
       any_ = true;
     }
-    return known->second;
+    return name;
   }
 
   [[nodiscard]] std::string_view text_of(std::uint32_t id) const noexcept {
@@ -71,7 +71,6 @@ class tag_names {
   std::atomic<bool> any_{false};
   pthread_key_t key_{};
   mutable std::mutex mutex_;
-  std::map<std::string, tag_name> by_text_;
   std::vector<const tag_name*> by_id_;
 };
 
@@ -79,45 +78,55 @@ class tag_names {
 class tag_counts {
  public:
   /// Afterwards `add` cannot fail for that tag.
-  void open(const tag_name& tag) {
+  [[gnu::cold]] void open(const tag_name& tag) {
     const std::lock_guard lock{mutex_};
-    if (by_id_.count(tag.id) == 0) {
-      by_id_.emplace(tag.id, tag_usage{tag.text});
+    while (by_id_.size() <= tag.id) {
+      by_id_.push_back({});
+    }
+    if (by_id_[tag.id].name.empty()) {
+      by_id_[tag.id].name = tag.text;
     }
   }
 
   void add(std::uint32_t id, std::size_t bytes) noexcept {
     const std::lock_guard lock{mutex_};
-    tag_usage& usage = by_id_.find(id)->second;
+    tag_usage& usage = by_id_[id];
     usage.in_use_bytes += bytes;
     usage.peak_bytes = std::max(usage.peak_bytes, usage.in_use_bytes);
   }
 
   void remove(std::uint32_t id, std::size_t bytes) noexcept {
     const std::lock_guard lock{mutex_};
-    tag_usage& usage = by_id_.find(id)->second;
+    tag_usage& usage = by_id_[id];
     VRAMKIT_ASSERT(usage.in_use_bytes >= bytes, "a tag loses only what it was given");
     usage.in_use_bytes -= bytes;
   }
 
   /// The tags that ever had a block, with the most in use first.
   [[nodiscard, gnu::cold]] std::vector<tag_usage> list() const {
-    std::vector<tag_usage> used;
     const std::lock_guard lock{mutex_};
-    for (const auto& [id, usage] : by_id_) {
-      if (usage.peak_bytes > 0) {
-        used.push_back(usage);
+    std::vector<std::size_t> ids;
+    for (std::size_t id = 0; id < by_id_.size(); ++id) {
+      if (by_id_[id].peak_bytes > 0) {
+        ids.push_back(id);
       }
     }
-    std::sort(used.begin(), used.end(), [](const tag_usage& a, const tag_usage& b) {
-      return a.in_use_bytes != b.in_use_bytes ? a.in_use_bytes > b.in_use_bytes : a.name < b.name;
+    std::sort(ids.begin(), ids.end(), [&](std::size_t a, std::size_t b) {
+      const tag_usage& first = by_id_[a];
+      const tag_usage& second = by_id_[b];
+      return first.in_use_bytes != second.in_use_bytes ? first.in_use_bytes > second.in_use_bytes
+                                                       : first.name < second.name;
     });
+    std::vector<tag_usage> used(ids.size());
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      used[i] = by_id_[ids[i]];
+    }
     return used;
   }
 
  private:
   mutable std::mutex mutex_;
-  std::map<std::uint32_t, tag_usage> by_id_;
+  std::vector<tag_usage> by_id_;
 };
 
 }  // namespace detail

@@ -5,8 +5,6 @@
 #include <vramkit/detail/process_wide.hpp>
 #include <vramkit/types/stream_ref.hpp>
 
-#include <cstdint>
-
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <vramkit/detail/driver/context.hpp>
-#include <vramkit/detail/module_pin.hpp>
 #include <vramkit/detail/process_wide.hpp>
 
 #include <atomic>
@@ -26,7 +25,7 @@ class graph_lifetime {
   };
 
   /// That of the capture that `stream` is part of. Needs the stream's context to be current.
-  static std::shared_ptr<const graph_lifetime> of_capture(CUstream stream) {
+  [[gnu::cold]] static std::shared_ptr<const graph_lifetime> of_capture(CUstream stream) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     cuuint64_t id = 0;
     CUgraph graph = nullptr;

@@ -154,8 +154,7 @@ class use_set {
       return !next.context.is_alive() || (next.stream.cannot_dangle() && mark_end_of(next, false));
     });
     drop_finished();
-    return open_.empty() && graphs_.empty() && !unmarked_ && !lost_ &&
-           (waiters_ == 0 ? marks_.empty() : are_all_marks_done());
+    return open_.empty() && graphs_.empty() && !unmarked_ && !lost_ && marks_.empty();
   }
 
   /// Takes note of a wait for the whole context that began after `close`.
@@ -350,13 +349,8 @@ class use_set {
     }
   }
 
-  [[nodiscard]] bool are_all_marks_done() const {
-    return std::all_of(marks_.begin(), marks_.end(),
-                       [](const end_mark& known) { return known.is_done(); });
-  }
-
   /// If the stream may be feeding a graph, we shall never hear of that graph's end.
-  void note_failure(CUstream handle, CUcontext context) noexcept {
+  [[gnu::cold]] void note_failure(CUstream handle, CUcontext context) noexcept {
     unmarked_ = true;
     bool may_feed_a_graph = handle != CU_STREAM_LEGACY;
     insist([&] {

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <vramkit/detail/bytes.hpp>
 #include <vramkit/detail/insist.hpp>
 #include <vramkit/detail/invariant.hpp>
-#include <vramkit/detail/pages/address_range.hpp>
 #include <vramkit/detail/pages/page.hpp>
+#include <vramkit/detail/pages/page_budget.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -14,6 +16,46 @@
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
+
+/// Reserved device addresses, which cost no memory.
+class address_range : immovable {
+ public:
+  /// Takes `wanted` bytes, or as few as `needed` where the driver is short of addresses.
+  address_range(std::size_t wanted, std::size_t needed, std::size_t alignment)
+      : bytes_{std::max(round_up(wanted, alignment), needed)} {
+    for (;;) {
+      const CUresult result = api_->address_reserve(&address_, bytes_, alignment, 0, 0);
+      if (result != CUDA_ERROR_OUT_OF_MEMORY) {
+        check(result, "reserving addresses");
+        return;
+      }
+      if (bytes_ == needed) {
+        throw lack_of_room{memory_bound::address_space, needed};
+      }
+      bytes_ = std::max(round_down(bytes_ / 2, alignment), needed);
+    }
+  }
+  ~address_range() { api_->address_free(address_, bytes_); }
+
+  [[nodiscard]] CUdeviceptr address() const noexcept { return address_; }
+  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
+
+ private:
+  const cuda_api* api_ = &cuda();
+  CUdeviceptr address_ = 0;
+  std::size_t bytes_;
+};
+
+/// The size of the next page, when `wanted` more bytes are to join `held` with `room` to spare.
+///
+/// The driver's time goes by the page and waste goes by its size, so pages grow with the pool and
+/// with the request, and shrink again near a limit.
+constexpr std::size_t next_page_bytes(std::size_t held, std::size_t wanted, std::size_t room,
+                                      std::size_t smallest) {
+  const std::size_t largest = std::clamp((held + wanted) / 128, 32_MiB, 256_MiB);
+  const std::size_t quick = std::max((held + wanted) / 64, wanted);
+  return std::max(smallest, floor_power_of_two(std::min({quick, largest, room / 512})));
+}
 
 /// Pages by address. They pass between sets without allocating, so no failure can lose one.
 using page_set = std::map<CUdeviceptr, page>;
@@ -60,8 +102,8 @@ class mapped_range {
 
   /// Pages of these sizes from `address` on, mapped and accessible. Some drivers advertise RDMA and
   /// then fail on such pages, so a failure is followed by a try without.
-  [[nodiscard]] page_set take_mapped(CUdeviceptr address,
-                                     const std::vector<std::size_t>& sizes) const {
+  [[nodiscard, gnu::cold]] page_set take_mapped(CUdeviceptr address,
+                                                const std::vector<std::size_t>& sizes) const {
     CUresult failure = CUDA_SUCCESS;
     if (budget_->access().asks_for_rdma()) {
       try {
@@ -80,8 +122,8 @@ class mapped_range {
   }
 
   /// One `cuMemAlloc` range, wherever the driver puts it. `only` may say what it is to hold.
-  [[nodiscard]] page_set take_segment(std::size_t bytes,
-                                      const checked_block* only = nullptr) const {
+  [[nodiscard, gnu::cold]] page_set take_segment(std::size_t bytes,
+                                                 const checked_block* only = nullptr) const {
     page_set taken;
     taken.try_emplace(0, *budget_, bytes, only);
     auto made = taken.extract(taken.begin());
@@ -90,7 +132,7 @@ class mapped_range {
     return taken;
   }
 
-  void adopt(page_set&& taken) noexcept {
+  [[gnu::cold]] void adopt(page_set&& taken) noexcept {
     for (auto& [address, added] : taken) {
       added.set_serial(next_serial_++);
       bytes_ += added.bytes();
@@ -120,8 +162,9 @@ class mapped_range {
   }
 
  private:
-  [[nodiscard]] page_set map_new_pages(CUdeviceptr first, const std::vector<std::size_t>& sizes,
-                                       bool rdma) const {
+  [[nodiscard, gnu::cold]] page_set map_new_pages(CUdeviceptr first,
+                                                  const std::vector<std::size_t>& sizes,
+                                                  bool rdma) const {
     page_set made;
     CUdeviceptr end = first;
     for (const std::size_t size : sizes) {

@@ -1,13 +1,63 @@
 #pragma once
 
 #include <vramkit/detail/invariant.hpp>
-#include <vramkit/detail/pages/page_mapping.hpp>
+#include <vramkit/detail/pages/page_budget.hpp>
 
 #include <algorithm>
 #include <cstdint>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
+
+/// Owns the mapping of one page at one address, or nothing yet. While it is mapped, its pool's new
+/// peers reach it.
+class page_mapping : immovable {
+ public:
+  ~page_mapping() { drop(); }
+
+  [[nodiscard]] bool is_mapped() const noexcept { return access_ != nullptr; }
+
+  void map(CUmemGenericAllocationHandle handle, CUdeviceptr address, std::size_t bytes,
+           page_access& access) {
+    VRAMKIT_ASSERT(!is_mapped(), "a mapping shows one page");
+    check_room(api_->page_map(address, bytes, 0, handle, 0), bytes, "mapping a page");
+    place_ = {address, bytes};
+    access_ = &access;
+    access.list(place_);
+  }
+
+  /// If it throws, the page stays mapped.
+  void unmap() {
+    if (const CUresult result = take_down(); result != CUDA_SUCCESS) {
+      access_->list(place_);
+      static_cast<void>(access_->grant(place_.address, place_.bytes));  // a peer may have come
+      throw_driver_error(result, "unmapping a page");
+    }
+    access_ = nullptr;
+  }
+
+  /// For a mapping whose page is about to go, whatever the driver says.
+  void drop() noexcept {
+    if (take_down() != CUDA_SUCCESS) {
+      insist_on_call([this] { return api_->page_unmap(place_.address, place_.bytes); });
+    }
+    access_ = nullptr;
+  }
+
+ private:
+  /// Unmapping may wait for the device, so the list's lock is not held across it.
+  CUresult take_down() noexcept {
+    if (access_ == nullptr) {
+      return CUDA_SUCCESS;
+    }
+    access_->unlist(place_);
+    return api_->page_unmap(place_.address, place_.bytes);
+  }
+
+  const cuda_api* api_ = &cuda();
+  page_access* access_ = nullptr;  // null unless mapped
+  page_access::entry place_;
+};
 
 inline CUmemAllocationProp page_properties(int device, bool rdma = false) noexcept {
   CUmemAllocationProp properties{};
@@ -43,7 +93,7 @@ struct checked_block {
 /// Owns memory that is taken and given back whole, and counts it for as long as it is held.
 /// Whatever holds the page guards it. Every call, the destructor too, needs the context to be
 /// current.
-class page {
+class page : immovable {
  public:
   /// A handle, not yet mapped.
   page(page_budget& budget, CUdeviceptr home, std::size_t bytes, bool rdma)
@@ -63,8 +113,6 @@ class page {
   /// A loan.
   page(CUdeviceptr address, std::size_t bytes)
       : kind_{page_kind::loan}, address_{address}, bytes_{bytes} {}
-  page(const page&) = delete;
-  page& operator=(const page&) = delete;
 
   ~page() {
     home_.drop();
@@ -96,7 +144,7 @@ class page {
       return CUDA_SUCCESS;
     }
     VRAMKIT_ASSERT(!home_.is_mapped(), "a page is unmapped before it is given back");
-    const release_scope releasing = budget_->ledger().begin_release();
+    ++budget_->ledger().releases();
     CUresult result = CUDA_SUCCESS;
     if (kind_ != page_kind::segment) {
       result = api_->page_release(handle_);
@@ -107,6 +155,7 @@ class page {
       held_ = false;
       budget_->remove(bytes_);
     }
+    --budget_->ledger().releases();
     return result;
   }
 

@@ -24,7 +24,7 @@ inline bool has_virtual_memory(int device) {
 }
 
 /// `user` reads as "a kernel allocator".
-inline void require_virtual_memory(int device, const char* user, const char* advice) {
+[[gnu::cold]] inline void require_virtual_memory(int device, const char* user, const char* advice) {
   if (!has_virtual_memory(device)) {
     throw error{error_cause::unsupported, "device " + std::to_string(device) +
                                               " has no virtual memory, which " + user +
@@ -32,7 +32,7 @@ inline void require_virtual_memory(int device, const char* user, const char* adv
   }
 }
 
-inline page_source page_source_for(pool_backend backend, int device) {
+[[gnu::cold]] inline page_source page_source_for(pool_backend backend, int device) {
   if (backend == pool_backend::virtual_memory) {
     require_virtual_memory(device, "that back end", "use pool_backend::automatic or segments");
   } else if (backend == pool_backend::segments || !has_virtual_memory(device)) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <vramkit/detail/pages/address_range.hpp>
 #include <vramkit/detail/pages/mapped_range.hpp>
 #include <vramkit/detail/pages/page.hpp>
 
@@ -39,11 +38,13 @@ class window {
   }
 
   /// If it throws, `close` the window.
-  void show(const std::vector<const page*>& pages, const page_budget& budget) {
-    slots_.reserve(pages.size());
+  template <class PageAt>
+  [[gnu::cold]] void show(std::size_t count, const PageAt& page_at, const page_budget& budget) {
+    slots_.reserve(count);
     const address_range& range = addresses_.front();
     CUdeviceptr address = range.address();
-    for (const page* shown : pages) {
+    for (std::size_t index = 0; index < count; ++index) {
+      const page* shown = page_at(index);
       slots_.push_back({shown, address, mappings_.emplace(mappings_.end())});
       shown->map_at(address, mappings_.back());
       address += shown->bytes();
@@ -53,6 +54,9 @@ class window {
   }
 
   [[nodiscard]] const std::vector<slot>& slots() const noexcept { return slots_; }
+  [[nodiscard]] bool contains(CUdeviceptr address) const noexcept {
+    return address - addresses_.front().address() < addresses_.front().bytes();
+  }
   [[nodiscard]] bool is_closed() const noexcept { return addresses_.empty(); }
 
   /// Stops showing the chosen pages, and closes with the last one.

@@ -35,7 +35,10 @@ struct alignas(64) extent {
   std::uint64_t address = 0;
   std::uint32_t granules = 0;
   std::uint32_t owner = withheld;
-  extent* before = nullptr;  // neighbours by address; null at a range's ends
+  union {
+    extent* before = nullptr;  // neighbours by address; null at a range's ends
+    extent* first_home;        // of a stitched block: its withheld pages, chained through `next`
+  };
   extent* after = nullptr;
   extent* next = nullptr;  // in a hole's bin, or a block's bucket
   union {

@@ -10,12 +10,9 @@ VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
 /// One owner's holes, binned by size under two levels of bitmaps, as in TLSF.
-class hole_list {
+class hole_list : immovable {
  public:
   explicit hole_list(std::uint32_t id) : id_{id} { heads_.fill(&end_); }
-  hole_list(const hole_list&) = delete;
-  hole_list& operator=(const hole_list&) = delete;
-  ~hole_list() = default;
 
   [[nodiscard]] std::uint32_t id() const noexcept { return id_; }
   [[nodiscard]] bool empty() const noexcept { return rows_ == 0; }

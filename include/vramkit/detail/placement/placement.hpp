@@ -48,12 +48,7 @@ class placement {
   [[gnu::flatten]] extent* take_fit(hole_list& holes, std::size_t bytes,
                                     std::size_t alignment) noexcept {
     if (alignment > granule_bytes) {
-      extent* hole = holes.find(granules_in(bytes + alignment - granule_bytes));
-      if (hole == nullptr) {
-        return nullptr;
-      }
-      const std::uint64_t begin = round_up(hole->address, alignment);
-      return take(hole, begin, begin + bytes);
+      return take_aligned_fit(holes, bytes, alignment);
     }
     extent* hole = holes.find(granules_in(bytes));
     if (hole != nullptr) {
@@ -114,6 +109,16 @@ class placement {
   }
 
  private:
+  [[gnu::noinline]] extent* take_aligned_fit(hole_list& holes, std::size_t bytes,
+                                             std::size_t alignment) noexcept {
+    extent* hole = holes.find(granules_in(bytes + alignment - granule_bytes));
+    if (hole == nullptr) {
+      return nullptr;
+    }
+    const std::uint64_t begin = round_up(hole->address, alignment);
+    return take(hole, begin, begin + bytes);
+  }
+
   /// Shortens an unlisted hole and returns the rest, unlisted too. Only the rest's tail is clipped.
   extent* split(extent* hole, std::uint32_t granules, const hole_list& holes) noexcept {
     extent* rest = store_.take();
@@ -176,6 +181,36 @@ class placement {
   std::list<hole_list> owners_;
   std::vector<hole_list*> by_id_;
 };
+
+/// Checks an extent's place among its neighbours.
+inline void validate(const extent& known) {
+  require_invariant(known.before == nullptr ||
+                        (known.before->after == &known && known.before->end() == known.address),
+                    "an extent starts where its neighbour ends");
+  require_invariant(known.after == nullptr ||
+                        (known.after->before == &known && known.after->address == known.end()),
+                    "an extent ends where its neighbour starts");
+}
+
+/// Checks every hole and list.
+inline void validate(const placement& space) {
+  for (const hole_list& holes : space.owners()) {
+    std::size_t tail_bytes = 0;
+    holes.for_each([&](const extent* hole) {
+      validate(*hole);
+      require_invariant(hole->owner == holes.id() && *hole->pointer_here == hole,
+                        "a hole is on its owner's list");
+      require_invariant(hole->granules > 0 && holes.find((hole->granules + 1) / 2) != nullptr,
+                        "a hole can be found");
+      require_invariant(hole->ticket <= holes.open_ticket(), "a hole's ticket was given out");
+      require_invariant(
+          !holes.has_tail(*hole) || hole->before_tail + hole->after_tail < hole->granules,
+          "a hole with an open ticket has a tail");
+      tail_bytes += holes.tail_of(*hole) * granule_bytes;
+    });
+    require_invariant(tail_bytes == holes.tail_bytes(), "the tails add up");
+  }
+}
 
 }  // namespace detail
 VRAMKIT_NAMESPACE_END

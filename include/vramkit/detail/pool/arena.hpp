@@ -31,14 +31,16 @@ struct arena_usage {
 
 /// Owns pages and the blocks on them, and has the fast paths. It is its own lock, which the caller
 /// holds for every other call.
-class arena {
+class arena : immovable {
  public:
   static constexpr std::size_t ticks_per_idle_time = 4;
 
-  arena(const context_ref& context, const arena_options& options)
+  [[gnu::cold]] arena(const context_ref& context, const arena_options& options)
       : space_{context},
         policy_{space_, options.rules, options.for_large_blocks},
         pages_{space_, options} {}
+
+  [[gnu::cold, gnu::noinline]] ~arena() = default;
 
   bool try_lock() noexcept { return lock_.try_lock(); }
   void lock() noexcept { lock_.lock(); }
@@ -175,7 +177,7 @@ class arena {
   }
 
   /// Uses what `lend` gave for the same request as a page.
-  void borrow(CUdeviceptr address, const request& loan) {
+  [[gnu::cold]] void borrow(CUdeviceptr address, const request& loan) {
     lane& own = space().lane_of(loan.work);
     page_set lent;
     lent.try_emplace(address, address, loan.bytes);
@@ -196,12 +198,14 @@ class arena {
   /// Checks everything here, in time linear in the blocks and holes.
   void validate() {
     space().validate();
-    std::size_t bytes = pages_.windows().validate() + withdrawn_bytes_ + lent_bytes_;
+    pages_.windows().validate();
+    std::size_t bytes = withdrawn_bytes_ + lent_bytes_;
     blocks_.for_each([&](const extent& block) {
-      detail::validate(block);
-      require_invariant(block.owner == extent::stitched ||
-                            (block.owner == extent::live && pages_.is_backed(block, true)),
-                        "a live block lies on pages");
+      if (block.owner != extent::stitched) {
+        detail::validate(block);
+        require_invariant(block.owner == extent::live && pages_.is_backed(block, true),
+                          "a live block lies on pages");
+      }
       bytes += bytes_at_home(block);
     });
     for (const hole_list& holes : space_.extents().owners()) {
@@ -218,7 +222,15 @@ class arena {
 
  private:
   static std::size_t bytes_at_home(const extent& block) noexcept {
-    return block.owner == extent::stitched ? 0 : block.bytes();
+    if (block.owner != extent::stitched) {
+      return block.bytes();
+    }
+    std::size_t bytes = 0;
+    for (const extent* home = block.first_home; home != nullptr; home = home->next) {
+      VRAMKIT_ASSERT(home->owner == extent::withheld, "a page is in use at one address");
+      bytes += home->bytes();
+    }
+    return bytes;
   }
 
   CUdeviceptr place(const request& wanted) {

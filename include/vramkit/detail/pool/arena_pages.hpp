@@ -28,6 +28,13 @@ struct arena_options {
 /// What has left an arena, and the addresses that become gaps once it has been unmapped.
 struct arena_departures : departures {
   extent* vacated = nullptr;  // withheld, and chained through `next`
+
+  void swap(arena_departures& other) noexcept {
+    pages.swap(other.pages);
+    addresses.swap(other.addresses);
+    mappings.swap(other.mappings);
+    std::swap(vacated, other.vacated);
+  }
 };
 
 /// Owns the pages under one arena's extents, and their windows, under the arena's lock. It unmaps

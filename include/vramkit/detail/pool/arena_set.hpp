@@ -65,7 +65,7 @@ class arena_set {
 
   /// Visits each arena, unlocked, the large one last.
   template <class Visitor>
-  void for_each(const Visitor& visit) const {
+  [[gnu::cold]] void for_each(const Visitor& visit) const {
     for (const auto& slot : arenas_) {
       if (arena* known = slot.load(std::memory_order_acquire)) {
         visit(*known);
@@ -85,7 +85,7 @@ class arena_set {
   }
 
   /// Moves on only from another allocating thread. One that frees our blocks would follow us.
-  [[gnu::noinline]] arena& lock_another(thread_hints& hints) {
+  [[gnu::noinline, gnu::cold]] arena& lock_another(thread_hints& hints) {
     arena* small = arenas_[hints.allocates_in].load(std::memory_order_acquire);
     if (small != nullptr && small->last_user().load(std::memory_order_relaxed) != &hints) {
       hints.allocates_in = (hints.allocates_in + 1) % small_count;

@@ -114,7 +114,7 @@ class deferred_frees {
   }
 
   /// For when the context has ended.
-  void release_all() {
+  [[gnu::cold]] void release_all() {
     const std::lock_guard lock{mutex_};
     for (queue* waiting : {&running_, &in_graphs_}) {
       while (!waiting->blocks.empty()) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <vramkit/detail/pages/page_size.hpp>
+#include <vramkit/detail/pages/mapped_range.hpp>
 #include <vramkit/detail/pool/arena.hpp>
 
 #include <algorithm>
@@ -22,18 +22,16 @@ namespace detail {
 /// unlocked.
 ///
 /// Holds the ledger's growth lock. Needs the context to be current.
-class growth {
+class growth : immovable {
  public:
-  explicit growth(arena& target)
+  [[gnu::cold]] explicit growth(arena& target)
       : arena_{&target},
         options_{&target.pages().options()},
         no_other_growth_{options_->budget->ledger().lock_growth()},
         room_{options_->budget->room_to_grow()} {
     room_.bytes = round_down(room_.bytes, unit());
   }
-  growth(const growth&) = delete;
-  growth& operator=(const growth&) = delete;
-  ~growth() {
+  [[gnu::cold]] ~growth() {
     for (piece& unused : pieces_) {
       unused.pages.clear();
       if (unused.addresses != nullptr) {
@@ -46,7 +44,7 @@ class growth {
   // Each plan throws `lack_of_room` if it can see that a bound is in the way.
 
   /// One hole of at least `bytes`, and at most `most`.
-  void plan_hole(std::size_t bytes, std::size_t most = SIZE_MAX) {
+  [[gnu::cold]] void plan_hole(std::size_t bytes, std::size_t most = SIZE_MAX) {
     const std::size_t wanted = round_up(bytes, unit());
     require_room(room_, wanted);
     if (!options_->source.virtual_memory) {
@@ -66,7 +64,8 @@ class growth {
 
   /// Just enough for the block: either to lengthen a free run, or, if `stitchable_bytes` of idle
   /// pages lie about, to make up the rest.
-  void plan_for_block(const reach& usable, const request& wanted, std::size_t stitchable_bytes) {
+  [[gnu::cold]] void plan_for_block(const reach& usable, const request& wanted,
+                                    std::size_t stitchable_bytes) {
     const std::size_t shortfall = round_up(wanted.bytes - stitchable_bytes, unit());
     // Stitching costs driver calls, so it has to save more than a sliver.
     const std::size_t worthwhile =
@@ -82,7 +81,7 @@ class growth {
   }
 
   /// With the arena unlocked, since a failure unmaps what it had taken.
-  void take_pages() {
+  [[gnu::cold]] void take_pages() {
     const mapped_range& range = arena_->pages().range();
     for (piece& next : pieces_) {
       next.pages = next.addresses != nullptr
@@ -92,7 +91,7 @@ class growth {
   }
 
   /// Makes the pages holes of `owner`. A checked block stays withheld instead, and is returned.
-  extent* add_to(hole_list& owner) {
+  [[gnu::cold]] extent* add_to(hole_list& owner) {
     placement& extents = arena_->space().extents();
     extents.reserve(1);
     extent* added = nullptr;
@@ -130,7 +129,7 @@ class growth {
   }
 
   /// Reserves more addresses, at least `needed` of them.
-  extent* add_gap(std::size_t needed) {
+  [[gnu::cold]] extent* add_gap(std::size_t needed) {
     ordered_space& space = arena_->space();
     space.extents().reserve(1);
     const std::size_t wanted = std::min(2 * options_->budget->most_bytes(),
@@ -142,7 +141,7 @@ class growth {
 
   /// Plans at least `wanted` bytes at the front of a gap, and says how many. Takes no more than
   /// `most`, the room or the gap.
-  std::size_t fill(extent* gap, std::size_t wanted, std::size_t most = SIZE_MAX) {
+  [[gnu::cold]] std::size_t fill(extent* gap, std::size_t wanted, std::size_t most = SIZE_MAX) {
     placement& extents = arena_->space().extents();
     extents.reserve(1);
     piece& added = pieces_.emplace_back();

@@ -25,7 +25,7 @@ class idle_clock {
   using clock = std::chrono::steady_clock;
 
   /// Calls `tick` once every `period`, until it returns false. It must not throw.
-  void add(clock::duration period, std::function<bool()> tick) {
+  [[gnu::cold]] void add(clock::duration period, std::function<bool()> tick) {
     const std::lock_guard lock{mutex_};
     if (owner_ == 0) {
       if (std::atexit([] { process_wide<idle_clock>().stop(); }) != 0) {
@@ -45,7 +45,7 @@ class idle_clock {
     std::function<bool()> tick;
   };
 
-  void run() {
+  [[gnu::cold]] void run() {
     std::unique_lock lock{mutex_};
     while (!stopping_) {
       const auto next =
@@ -67,7 +67,7 @@ class idle_clock {
     }
   }
 
-  void stop() {
+  [[gnu::cold]] void stop() {
     if (owner_ != getpid()) {
       return;  // a forked child has no such thread
     }

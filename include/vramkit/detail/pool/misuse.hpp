@@ -15,7 +15,7 @@ constexpr bool is_valid_alignment(std::size_t alignment) {
   return is_power_of_two(alignment) && alignment <= max_alignment;
 }
 
-inline void check_request(std::size_t bytes, std::size_t alignment) {
+[[gnu::cold]] inline void check_request(std::size_t bytes, std::size_t alignment) {
   if (!is_valid_alignment(alignment)) {
     throw std::invalid_argument{"vramkit: bad alignment " + std::to_string(alignment) +
                                 ": it must be a power of two, and at most 2 MiB"};
@@ -32,8 +32,9 @@ inline void check_request(std::size_t bytes, std::size_t alignment) {
 }
 
 /// `block` is the live block at that address, if there is one.
-[[gnu::noinline]] inline void report_bad_free(unsigned long long address, std::size_t bytes,
-                                              const extent* block) noexcept {
+[[gnu::noinline, gnu::cold]] inline void report_bad_free(unsigned long long address,
+                                                         std::size_t bytes,
+                                                         const extent* block) noexcept {
   static_cast<void>(
       block == nullptr
           ? std::fprintf(stderr,

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <vramkit/detail/driver/owned_stream.hpp>
+#include <vramkit/detail/ordering/domain.hpp>
 #include <vramkit/detail/ordering/stream_order.hpp>
+#include <vramkit/detail/ordering/timeline.hpp>
+#include <vramkit/detail/placement/hole_list.hpp>
 #include <vramkit/detail/placement/placement.hpp>
-#include <vramkit/detail/placement/validate.hpp>
-#include <vramkit/detail/pool/lane.hpp>
 
 #include <algorithm>
 #include <array>
@@ -11,24 +13,55 @@
 #include <exception>
 #include <list>
 #include <map>
+#include <memory>
 #include <utility>
 #include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
+/// What an arena knows of one domain: the holes that it freed, and how far its work has got. The
+/// arena's lock guards it. A lane passes to another domain when retired, and its tickets go on
+/// rising.
+struct lane {
+  explicit lane(hole_list& list) : holes{&list} {}
+
+  domain_id id = domain::none;
+  CUstream last_handle = nullptr;  // only ever compared: the stream may be gone
+  hole_list* holes;
+  // These four are the reuse policy's.
+  unsigned frees_before_event = 0;
+  unsigned eager_frees = 0;
+  std::size_t freed_at = 0;  // the arena's count of frees when this domain last began to free
+  bool hot = false;          // may leave a tail
+  bool used_since_sweep = false;
+  /// Set while a `vramkit::stream` has a tail, so that anyone can record its event later.
+  std::shared_ptr<const owned_stream> kept_stream;
+  timeline progress;
+
+  /// Whether some free has no event yet.
+  [[nodiscard]] bool has_unrecorded() const noexcept {
+    return holes->tail_bytes() > 0 || progress.recorded() + 1 < holes->open_ticket();
+  }
+};
+
+/// A point in a lane's work.
+struct lane_ticket {
+  lane* on;
+  ticket_number ticket;
+
+  [[nodiscard]] bool is_done() const noexcept { return ticket <= on->progress.completed(); }
+};
+
 /// Placement joined with ordering: owns an arena's extents and lanes, under the arena's lock. It
 /// knows how far the work behind each hole has got. Who may then have it is `reuse_policy`'s
 /// affair.
-class ordered_space {
+class ordered_space : immovable {
  public:
   explicit ordered_space(const context_ref& context) : context_{context} {
     active_.push_back(unknown_ = &add_lane());
     recent_.fill(unknown_);
   }
-  ordered_space(const ordered_space&) = delete;
-  ordered_space& operator=(const ordered_space&) = delete;
-  ~ordered_space() = default;
 
   [[nodiscard]] placement& extents() noexcept { return extents_; }
   /// Reserved addresses with no page under them.
@@ -101,8 +134,7 @@ class ordered_space {
   }
 
   /// Closes every open ticket ahead of a context-wide wait, and lists what that wait completes.
-  [[nodiscard]] std::vector<lane_ticket> seal() {
-    std::vector<lane_ticket> pending;
+  [[gnu::cold]] void seal(std::vector<lane_ticket>& pending) {
     for (lane* known : active_) {
       if (known->holes->tail_bytes() > 0) {
         known->holes->close_ticket();
@@ -111,7 +143,16 @@ class ordered_space {
         pending.push_back(last);
       }
     }
-    return pending;
+  }
+
+  /// Follows that wait. Other arenas' tickets are left alone.
+  void complete(const std::vector<lane_ticket>& sealed) noexcept {
+    for (const lane_ticket last : sealed) {
+      const std::size_t owner = last.on->holes->id();
+      if (owner < by_owner_.size() && by_owner_[owner] == last.on) {
+        last.on->progress.complete(last.ticket);
+      }
+    }
   }
 
   [[nodiscard]] std::size_t hot_lanes() const noexcept { return hot_count_; }
@@ -135,7 +176,7 @@ class ordered_space {
   }
 
  private:
-  lane& add_lane() {
+  [[gnu::cold]] lane& add_lane() {
     hole_list& holes = extents_.add_owner();
     by_owner_.resize(holes.id() + std::size_t{1});
     return *(by_owner_.back() = &lanes_.emplace_back(holes));
@@ -187,7 +228,7 @@ class ordered_space {
     }
   }
 
-  void retire_finished() noexcept {
+  [[gnu::cold]] void retire_finished() noexcept {
     const auto retires = [&](lane* known) {
       if (std::exchange(known->used_since_sweep, false) || known == unknown_ ||
           !known->holes->empty() || known->progress.completed() + 1 < known->holes->open_ticket()) {

@@ -4,7 +4,7 @@
 #include <vramkit/detail/pool/misuse.hpp>
 #include <vramkit/detail/pool/observers.hpp>
 #include <vramkit/detail/pool/slow_path.hpp>
-#include <vramkit/detail/report/leak_list.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
 #include <vramkit/types/live_block.hpp>
 #include <vramkit/types/pool_options.hpp>
 
@@ -35,7 +35,7 @@ struct pool_inspector;
 /// each of which has its own lock, so every call is thread-safe. `pool` gives the contracts.
 class pool_core final : public account {
  public:
-  pool_core(const pool_options& options, device_ledger& ledger)
+  [[gnu::cold]] pool_core(const pool_options& options, device_ledger& ledger)
       : context_{ledger.context()},
         name_{options.name},
         budget_{ledger, options.limit.bytes_of(ledger.total_bytes())},
@@ -44,6 +44,8 @@ class pool_core final : public account {
             open_log(options.log_path.empty() ? environment_settings().log_path : options.log_path,
                      ledger.device())},
         on_out_of_memory_{options.on_out_of_memory} {}
+
+  [[gnu::cold]] ~pool_core() override = default;
 
   [[nodiscard]] const context_ref& context() const noexcept { return context_; }
   [[nodiscard]] page_budget& budget() noexcept { return budget_; }
@@ -208,7 +210,7 @@ class pool_core final : public account {
 
   [[nodiscard]] const std::string& name() const noexcept override { return name_; }
 
-  [[nodiscard]] pool_stats stats() const override {
+  [[nodiscard, gnu::cold]] pool_stats stats() const override {
     context_.require_same_process();
     const arena_usage usage = memory_.usage();
     pool_stats now = budget_.stats_for(usage.requested_bytes, usage.placed_bytes, usage.blocks);
@@ -265,7 +267,8 @@ class pool_core final : public account {
  private:
   friend struct pool_inspector;
 
-  static arena_options arena_options_for(const pool_options& options, page_budget& budget) {
+  [[gnu::cold]] static arena_options arena_options_for(const pool_options& options,
+                                                       page_budget& budget) {
     const reuse_rules rules =
         options.prefer_overlap ? reuse_rules::for_overlap() : reuse_rules::tightest();
     if (environment_settings().checking) {

@@ -7,27 +7,28 @@
 #include <algorithm>
 #include <chrono>
 #include <exception>
-#include <list>
-#include <map>
 #include <memory>
 #include <mutex>
-#include <new>
 #include <stdexcept>
+#include <utility>
+#include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// Owns the pools that no user's handle does, under its own lock.
-struct process_pools {
-  static constexpr const char* process_key = "pools";
+/// Owns a handle to each device's default pool, under its own lock.
+struct default_pools {
+  static constexpr const char* process_key = "default_pools";
+
+  /// Null while there is none.
+  std::shared_ptr<pool_core>& on(int device) { return by_device[static_cast<std::size_t>(device)]; }
 
   std::mutex mutex;
-  std::map<int, std::shared_ptr<pool_core>> defaults;  // by device; null while there is none
-  /// Pools that lost their last handle and still hold pages.
-  std::list<std::shared_ptr<pool_core>> orphans;
+  std::vector<std::shared_ptr<pool_core>> by_device{static_cast<std::size_t>(device_count())};
 };
 
-/// Says whether an orphan is worth another look. One that holds nothing is let go.
+/// For a pool that lost its last handle and still holds pages. Says whether it is worth another
+/// look. One that holds nothing is let go.
 [[gnu::cold]] inline bool tick_orphan(pool_core& core) noexcept {
   try {
     const bool for_graphs = core.stats().graph_bytes > 0;
@@ -35,49 +36,32 @@ struct process_pools {
     if (core.budget().held_bytes() > 0) {
       return for_graphs;
     }
-    auto& all = process_wide<process_pools>();
-    const std::lock_guard lock{all.mutex};
-    all.orphans.remove_if([&](const auto& known) { return known.get() == &core; });
+    core.let_itself_go();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the pages stay
   }
   return false;
 }
 
-/// Closes a pool. Shared by its handles alone, so that a report in progress never ends up doing so.
-class pool_lifetime {
- public:
-  explicit pool_lifetime(const std::shared_ptr<pool_core>& core) : core_{core} {}
-  pool_lifetime(const pool_lifetime&) = delete;
-  pool_lifetime& operator=(const pool_lifetime&) = delete;
-
-  /// Pages under a block that was never freed, or under unfinished work, are never taken away.
-  [[gnu::cold]] ~pool_lifetime() {
-    const std::shared_ptr<pool_core> core = core_.front();
-    if (core->context().in_forked_child()) {
-      // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it is the parent's to destroy
-      static_cast<void>(new (std::nothrow) auto(core));
-      return;
-    }
-    const bool for_graphs = core->stats().graph_bytes > 0;
-    insist([&] {
-      if (core->budget().held_bytes() > 0) {
-        core->synchronize_and_trim(0);
-      }
-      if (for_graphs && core->budget().held_bytes() > 0) {
-        process_wide<idle_clock>().add(std::chrono::milliseconds{50},
-                                       [core] { return tick_orphan(*core); });
-      }
-    });
-    const std::lock_guard lock{all_->mutex};
-    if (core->budget().held_bytes() > 0) {
-      all_->orphans.splice(all_->orphans.end(), core_);
-    }
+/// Follows the end of a pool's last handle, so that a report in progress is never the one to wait.
+/// Pages under a block that was never freed, or under unfinished work, are never taken away.
+[[gnu::cold]] inline void close_pool(const std::shared_ptr<pool_core>& core) noexcept {
+  core->keep_itself();
+  if (core->context().in_forked_child()) {
+    return;  // it is the parent's to destroy
   }
-
- private:
-  process_pools* all_ = &process_wide<process_pools>();
-  std::list<std::shared_ptr<pool_core>> core_;  // of one, to move without allocating
-};
+  const bool for_graphs = core->stats().graph_bytes > 0;
+  if (core->budget().held_bytes() > 0) {
+    insist([&] { core->synchronize_and_trim(0); });
+  }
+  if (core->budget().held_bytes() == 0) {
+    core->let_itself_go();
+  } else if (for_graphs) {
+    insist([&] {
+      process_wide<idle_clock>().add(std::chrono::milliseconds{50},
+                                     [core] { return tick_orphan(*core); });
+    });
+  }
+}
 
 [[gnu::cold]] inline void release_when_idle(const std::shared_ptr<pool_core>& core,
                                             std::chrono::milliseconds idle_time) {
@@ -114,25 +98,28 @@ class pool_lifetime {
     throw std::invalid_argument{
         "vramkit: idle_time needs virtual memory, since freeing a segment waits for the device"};
   }
-  const auto lifetime = std::make_shared<pool_lifetime>(core);
+  const auto closer = [kept = core](pool_core* /*same*/) mutable {
+    close_pool(std::exchange(kept, {}));
+  };
+  std::shared_ptr<pool_core> handle{core.get(), closer};
   ledger.open_account(core);
   core->take_kept_pages();
   const auto idle_time = options.idle_time ? options.idle_time : environment_settings().idle_time;
   if (idle_time && core->source().virtual_memory) {
     release_when_idle(core, *idle_time);
   }
-  return {lifetime, core.get()};
+  return handle;
 }
 
 /// A handle to the device's default pool. `prefer_overlap` counts only if it has yet to be made.
 inline std::shared_ptr<pool_core> open_default_pool(std::optional<int> device,
                                                     bool prefer_overlap) {
   const int ordinal = resolve_device(device);
-  auto& all = process_wide<process_pools>();
+  auto& all = process_wide<default_pools>();
   std::shared_ptr<pool_core> ended;  // closes after the unlock
   {
     const std::lock_guard lock{all.mutex};
-    if (auto& known = all.defaults[ordinal]) {
+    if (auto& known = all.on(ordinal)) {
       if (known->context().is_alive()) {
         return known;
       }
@@ -145,7 +132,7 @@ inline std::shared_ptr<pool_core> open_default_pool(std::optional<int> device,
   options.name = "default";
   const auto made = open_pool(options);  // a thread that loses the race drops its own
   const std::lock_guard lock{all.mutex};
-  auto& slot = all.defaults[ordinal];
+  auto& slot = all.on(ordinal);
   return slot ? slot : slot = made;
 }
 

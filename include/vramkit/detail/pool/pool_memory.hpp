@@ -51,7 +51,7 @@ class pool_memory {
   }
 
   /// What the pool holds, or may still take, beyond the blocks that are live or in graphs.
-  [[nodiscard]] std::size_t spare_bytes() const {
+  [[nodiscard, gnu::cold]] std::size_t spare_bytes() const {
     const std::size_t needed = usage().placed_bytes + graph_bytes();
     return subtract_or_zero(
         budget().held_bytes() + round_down(budget().room_to_grow().bytes, options_.source.unit),
@@ -74,7 +74,7 @@ class pool_memory {
   }
 
   template <class Visitor>
-  void for_each_locked(const Visitor& visit) const {
+  [[gnu::cold]] void for_each_locked(const Visitor& visit) const {
     arenas_.for_each([&](arena& next) {
       const arena_lock locked{next};
       visit(next);
@@ -156,21 +156,16 @@ class pool_memory {
   [[gnu::cold]] bool synchronize() {
     deferred_.release_done();
     const std::uint64_t last_deferred = deferred_.last_worth_a_wait();
-    std::vector<std::pair<arena*, lane_ticket>> pending;
+    std::vector<lane_ticket> pending;
     for_each_locked([&](arena& source) {
       source.space().settle(nullptr);
-      for (const lane_ticket last : source.space().seal()) {
-        pending.emplace_back(&source, last);
-      }
+      source.space().seal(pending);
     });
     if (pending.empty() && last_deferred == 0) {
       return false;
     }
     check(cuda().context_synchronize(), "waiting for the work behind freed blocks");
-    for (const auto& [source, last] : pending) {
-      const arena_lock locked{*source};
-      last.on->progress.complete(last.ticket);
-    }
+    for_each_locked([&](arena& source) { source.space().complete(pending); });
     deferred_.note_context_wait(last_deferred);
     deferred_.release_done();
     return true;
@@ -180,9 +175,9 @@ class pool_memory {
   [[gnu::cold]] void shed_after_reset() {
     deferred_.release_all();
     for_each_locked([](arena& source) {
-      for (const lane_ticket last : source.space().seal()) {
-        last.on->progress.complete(last.ticket);
-      }
+      std::vector<lane_ticket> pending;
+      source.space().seal(pending);
+      source.space().complete(pending);
     });
     return_loans();
     shed(SIZE_MAX, 0);
@@ -212,20 +207,20 @@ class pool_memory {
     return subtract_or_zero(budget().held_bytes(), floor);
   }
 
-  std::size_t shed_from(arena& source, arena_pages::selection chosen) {
+  [[gnu::cold]] std::size_t shed_from(arena& source, arena_pages::selection chosen) {
     const std::size_t earlier = finish_departures();
     if (const arena_lock locked{source}) {
       if (chosen.wanted > 0) {
         source.give_up(chosen);
       }
-      std::swap(departing_, source.pages().leaving());
+      departing_.swap(source.pages().leaving());
       departed_from_ = &source;
     }
     return earlier + finish_departures();
   }
 
   /// Says how many bytes went back to the driver. If it throws, the next call goes on from there.
-  std::size_t finish_departures() {
+  [[gnu::cold]] std::size_t finish_departures() {
     for (; !departing_.mappings.empty(); departing_.mappings.pop_front()) {
       departing_.mappings.front().unmap();
     }

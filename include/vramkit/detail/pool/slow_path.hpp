@@ -151,7 +151,7 @@ class slow_path final : room_taker {
     }
   }
 
-  [[nodiscard]] bool could_ever_fit() const {
+  [[nodiscard, gnu::cold]] bool could_ever_fit() const {
     const page_budget& budget = memory_->budget();
     const std::size_t needed =
         memory_->usage().placed_bytes + memory_->graph_bytes() + wanted_.bytes;

@@ -1,13 +1,12 @@
 #pragma once
 
 #include <vramkit/detail/pages/window.hpp>
-#include <vramkit/detail/pool/idle_pages.hpp>
+#include <vramkit/detail/pool/free_runs.hpp>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <list>
-#include <map>
 #include <utility>
 #include <vector>
 
@@ -48,31 +47,31 @@ class stitcher {
     through.forget_uses([](lane_ticket use) { return use.is_done(); });
     through.uses.reserve(through.uses.size() + through.live_blocks + 1);
     space_->extents().reserve((2 * stretches.size()) + 1);
-    block& made =
-        blocks_.emplace(chosen.address, block{&through, std::vector<extent*>(stretches.size())})
-            .first->second;
-    for (std::size_t i = 0; i < stretches.size(); ++i) {
-      made.homes[i] =
-          space_->extents().take(stretches[i].first, stretches[i].begin, stretches[i].end);
+    extent* block = space_->extents().add_range(chosen.address, bytes);
+    for (const free_run& stretch : stretches) {
+      extent* home = space_->extents().take(stretch.first, stretch.begin, stretch.end);
+      home->next = std::exchange(block->first_home, home);
     }
     ++through.live_blocks;
     through.last_use = ++use_count_;
-    return space_->extents().add_range(chosen.address, bytes);
+    return block;
   }
 
   /// Sends a freed block's pages home, behind the domain's work.
   [[gnu::noinline]] void unstitch(extent* freed, lane& own) noexcept {
-    const auto known = blocks_.find(freed->address);
-    VRAMKIT_ASSERT(known != blocks_.end(), "a stitched block has a window");
-    for (extent* home : known->second.homes) {
+    while (extent* home = freed->first_home) {
+      freed->first_home = home->next;
       space_->release(home, own);
     }
-    cached_window& through = *known->second.through;
-    through.forget_uses([&](lane_ticket use) { return use.on == &own; });
-    VRAMKIT_ASSERT(through.uses.size() < through.uses.capacity(), "a block reserves its use");
-    through.uses.push_back({&own, own.holes->close_ticket()});
-    --through.live_blocks;
-    blocks_.erase(known);
+    auto through = windows_.begin();
+    while (!through->mapping.contains(freed->address)) {
+      ++through;
+    }
+    through->forget_uses([&](lane_ticket use) { return use.on == &own; });
+    VRAMKIT_ASSERT(through->uses.size() < through->uses.capacity(), "a block reserves its use");
+    through->uses.push_back({&own, own.holes->close_ticket()});
+    --through->live_blocks;
+    freed->before = nullptr;
     space_->extents().remove_range(freed);
   }
 
@@ -87,26 +86,14 @@ class stitcher {
     });
   }
 
-  /// Returns the bytes that are withheld at home.
-  [[nodiscard]] std::size_t validate() const {
-    std::size_t live_blocks = 0;
+  void validate() const {
     for (const cached_window& known : windows_) {
-      live_blocks += known.live_blocks;
       for (const window::slot& slot : known.mapping.slots()) {
         require_invariant(
             slot.shown == nullptr || range_->pages().count(slot.shown->address()) == 1,
             "a window shows only its arena's pages");
       }
     }
-    require_invariant(live_blocks == blocks_.size(), "each window counts its blocks");
-    std::size_t bytes = 0;
-    for (const auto& [address, stitched] : blocks_) {
-      for (const extent* home : stitched.homes) {
-        require_invariant(home->owner == extent::withheld, "a page is in use at one address");
-        bytes += home->bytes();
-      }
-    }
-    return bytes;
   }
 
  private:
@@ -133,11 +120,6 @@ class stitcher {
     std::vector<lane_ticket> uses;  // of freed blocks, one for each lane
     std::size_t live_blocks = 0;
     std::uint64_t last_use = 0;
-  };
-
-  struct block {
-    cached_window* through;
-    std::vector<extent*> homes;
   };
 
   struct choice {
@@ -175,7 +157,7 @@ class stitcher {
     sort_pages(idle, [](const page& a, const page& b) {
       return a.bytes() != b.bytes() ? a.bytes() > b.bytes() : by_address(a, b);
     });
-    std::vector<const page*> shown;
+    std::size_t count = 0;
     std::size_t total = 0;
     for (auto next = idle.begin(); total < bytes; ++next) {
       // The rest of the last page serves nobody, so end on the smallest that will do.
@@ -185,13 +167,14 @@ class stitcher {
           std::iter_swap(next, other);
         }
       }
-      shown.push_back(next->idle);
+      ++count;
       total += next->idle->bytes();
     }
-    idle.resize(shown.size());
+    idle.resize(count);
     cached_window& opened = windows_.emplace_back(total, unit_);
     try {
-      opened.mapping.show(shown, range_->budget());
+      opened.mapping.show(
+          count, [&](std::size_t index) { return idle[index].idle; }, range_->budget());
     } catch (...) {
       opened.mapping.close(*leaving_);
       windows_.pop_back();
@@ -244,7 +227,6 @@ class stitcher {
   std::size_t unit_;
   departures* leaving_;
   std::list<cached_window> windows_;
-  std::map<CUdeviceptr, block> blocks_;
   std::uint64_t use_count_ = 0;
 };
 

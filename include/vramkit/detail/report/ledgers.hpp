@@ -10,10 +10,10 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -22,25 +22,27 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// Owns each device's ledger, under its own lock. It lies above them to report on them at exit.
+/// Knows each device's ledger, under its own lock. It lies above them to report on them at exit.
 struct ledgers {
   static constexpr const char* process_key = "ledgers";
+
   std::mutex mutex;
-  std::map<int, device_ledger> used;
+  std::vector<device_ledger*> by_device;  // null until used, and never destroyed
   /// The process that reports at its exit, which its forked children must not.
   pid_t reporter = 0;
 };
 
-/// By device.
-inline std::vector<device_ledger*> used_ledgers() {
+template <class Visitor>
+void for_each_ledger(const Visitor& visit) {
   auto& all = process_wide<ledgers>();
-  const std::lock_guard lock{all.mutex};
-  std::vector<device_ledger*> found;
-  found.reserve(all.used.size());
-  for (auto& [device, ledger] : all.used) {
-    found.push_back(&ledger);
+  std::unique_lock lock{all.mutex};
+  for (std::size_t device = 0; device < all.by_device.size(); ++device) {
+    if (device_ledger* ledger = all.by_device[device]) {
+      lock.unlock();
+      visit(*ledger);
+      lock.lock();
+    }
   }
-  return found;
 }
 
 /// Sets `errno` if it fails.
@@ -61,10 +63,10 @@ inline bool write_file(const std::string& path, const std::string& text) {
     }
     const report_destination& to = environment_settings().report_at_exit.value();
     std::string text;
-    for (device_ledger* ledger : used_ledgers()) {
-      const memory_report lines = read_report(*ledger);
+    for_each_ledger([&](device_ledger& ledger) {
+      const memory_report lines = read_report(ledger);
       text += to.json ? report_json(lines) + '\n' : format_report(lines);
-    }
+    });
     if (!to.path.empty()) {
       const std::string complaint = "vramkit: cannot write VRAMKIT_REPORT's file " + to.path;
       if (write_file(with_pid(to.path), text)) {
@@ -84,13 +86,79 @@ inline device_ledger& ledger_of(std::optional<int> device) {
   const int ordinal = resolve_device(device);
   auto& all = process_wide<ledgers>();
   const std::lock_guard lock{all.mutex};
-  device_ledger& ledger = all.used.try_emplace(ordinal, ordinal).first->second;
+  if (all.by_device.empty()) {
+    all.by_device = std::vector<device_ledger*>(static_cast<std::size_t>(device_count()));
+  }
+  device_ledger*& ledger = all.by_device[static_cast<std::size_t>(ordinal)];
+  if (ledger == nullptr) {
+    ledger = new device_ledger{ordinal};
+  }
   // Handlers run last to first, so one that is added after the driver's start finds it alive.
   if (wants_report && all.reporter == 0 && std::atexit(report_at_exit) == 0) {
     pin_this_module();
     all.reporter = getpid();
   }
-  return ledger;
+  return *ledger;
+}
+
+[[gnu::cold]] inline void print_leaks(const account& source, int device) {
+  const pool_stats stats = source.stats();
+  if (stats.in_use_bytes == 0) {
+    return;
+  }
+  static_cast<void>(std::fprintf(stderr,
+                                 "vramkit: leaked at exit from \"%s\" on device %d: %zu bytes\n",
+                                 source.name().empty() ? "pool" : printable(source.name()).c_str(),
+                                 device, stats.in_use_bytes));
+  std::size_t untagged = stats.in_use_bytes;
+  for (const tag_usage& tag : source.tags()) {
+    if (tag.in_use_bytes > 0) {
+      untagged = subtract_or_zero(untagged, tag.in_use_bytes);
+      static_cast<void>(std::fprintf(stderr, "  \"%s\": %zu bytes\n", printable(tag.name).c_str(),
+                                     tag.in_use_bytes));
+    }
+  }
+  if (untagged > 0) {
+    static_cast<void>(std::fprintf(stderr, "  no tag: %zu bytes\n", untagged));
+  }
+}
+
+struct leak_lister {
+  static constexpr const char* process_key = "leak_lister";
+  /// The process that lists them, which its forked children must not.
+  std::atomic<pid_t> process{0};
+};
+
+[[gnu::cold]] inline void list_leaks(int /*status*/, void* /*unused*/) noexcept {
+  try {
+    if (process_wide<leak_lister>().process == getpid()) {
+      for_each_ledger([](const device_ledger& ledger) {
+        for (const auto& source : ledger.accounts()) {
+          print_leaks(*source, ledger.device());
+        }
+      });
+    }
+  } catch (const std::exception& failure) {
+    static_cast<void>(std::fprintf(stderr, "%s, so leaks are not listed\n", failure.what()));
+  }
+}
+
+[[gnu::visibility("hidden")]] inline void (*after_destructors)(int, void*) = nullptr;
+
+/// A handler that was added earlier would come before the destructors of older globals, which may
+/// hold buffers. One that is added while the modules are being finalised comes after them all.
+[[gnu::destructor, gnu::visibility("hidden")]] inline void run_after_destructors() {
+  if (auto* const call = after_destructors) {
+    after_destructors = nullptr;
+    on_exit(call, nullptr);
+  }
+}
+
+inline void list_leaks_at_exit() {
+  if (process_wide<leak_lister>().process.exchange(getpid()) == 0) {
+    pin_this_module();
+    after_destructors = list_leaks;
+  }
 }
 
 }  // namespace detail

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <vramkit/detail/ledger/device_ledger.hpp>
-#include <vramkit/detail/ledger/pinned_account.hpp>
 #include <vramkit/detail/process_wide.hpp>
 #include <vramkit/types/memory_report.hpp>
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -14,8 +14,16 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
+/// The cache of pinned memory lies above the report, and leaves its figures here.
+struct pinned_figures {
+  static constexpr const char* process_key = "pinned_figures";
+
+  /// Null until the process first pins memory.
+  std::atomic<pinned_line (*)()> read{nullptr};
+};
+
 /// Adds the pools, and says how much they hold.
-inline std::size_t fill_pools(memory_report& report, const device_ledger& ledger) {
+[[gnu::cold]] inline std::size_t fill_pools(memory_report& report, const device_ledger& ledger) {
   std::size_t held = 0;
   for (const auto& pool : ledger.accounts()) {
     held += report.pools.emplace_back(pool_line{pool->name(), pool->stats(), pool->tags()})
@@ -26,7 +34,7 @@ inline std::size_t fill_pools(memory_report& report, const device_ledger& ledger
 
 /// Needs a current context on the ledger's device. Pools are not stopped for a report, so it is
 /// read again if one changed size meanwhile.
-inline memory_report read_lines(device_ledger& ledger) {
+[[gnu::cold]] inline memory_report read_lines(device_ledger& ledger) {
   ledger.lines().look();
   for (int tries_left = 2;; --tries_left) {
     const std::size_t pages = ledger.page_bytes();
@@ -39,7 +47,7 @@ inline memory_report read_lines(device_ledger& ledger) {
   }
 }
 
-inline memory_report read_report(device_ledger& ledger) {
+[[gnu::cold]] inline memory_report read_report(device_ledger& ledger) {
   figure<card_memory> card = ledger.lines().row().card().memory();
   std::optional<std::size_t> cuda_free;
   memory_report report;
@@ -70,8 +78,8 @@ inline memory_report read_report(device_ledger& ledger) {
   report.device = ledger.device();
   report.device_name = ledger.device_name();
   report.limit_bytes = ledger.process_limit();
-  if (pinned_account* pinned = process_wide<pinned_registry>().account) {
-    report.pinned_host = pinned->stats();
+  if (auto* read = process_wide<pinned_figures>().read.load()) {
+    report.pinned_host = read();
   }
   report.card = card.value.value_or(
       card_memory{card_source::cuda, ledger.total_bytes(), std::nullopt, std::nullopt, cuda_free});

@@ -20,18 +20,19 @@ class report_table {
 
   /// Rounds the running sum and not the line, so that the printed figures add up exactly.
   template <class Bytes>
-  void add(std::optional<Bytes> bytes, const std::string& source, const std::string& name) {
+  [[gnu::cold]] void add(std::optional<Bytes> bytes, const std::string& source,
+                         const std::string& name) {
     const std::ptrdiff_t before = hundredths(sum_);
     sum_ += static_cast<std::ptrdiff_t>(bytes.value_or(0));
     write(bytes ? format(hundredths(sum_) - before) : "n/a", labelled(source, name));
   }
 
-  void total(std::optional<std::size_t> bytes, const std::string& name) {
+  [[gnu::cold]] void total(std::optional<std::size_t> bytes, const std::string& name) {
     text_ += std::string(figure_width, '-') + '\n';
     write(bytes ? format(hundredths(static_cast<std::ptrdiff_t>(*bytes))) : "n/a", name);
   }
 
-  void limit(std::size_t bytes) {
+  [[gnu::cold]] void limit(std::size_t bytes) {
     write(format(hundredths(static_cast<std::ptrdiff_t>(std::min(bytes, max_request_bytes)))),
           "its limit");
   }
@@ -46,7 +47,7 @@ class report_table {
     return ((bytes * 100) + (bytes < 0 ? -mib / 2 : mib / 2)) / mib;
   }
 
-  static std::string format(std::ptrdiff_t hundredths) {
+  [[gnu::cold]] static std::string format(std::ptrdiff_t hundredths) {
     const std::ptrdiff_t size = std::abs(hundredths);
     return (hundredths < 0 ? "-" : "") + std::to_string(size / 100) + "." +
            std::to_string(100 + (size % 100)).substr(1);
@@ -57,7 +58,7 @@ class report_table {
     return source + name;
   }
 
-  void write(const std::string& figure, const std::string& label) {
+  [[gnu::cold]] void write(const std::string& figure, const std::string& label) {
     text_.append(subtract_or_zero(figure_width, figure.size()), ' ');
     text_ += figure + "  " + printable(label) + '\n';
   }
@@ -66,7 +67,7 @@ class report_table {
   std::ptrdiff_t sum_ = 0;
 };
 
-inline std::string describe_card(const card_memory& card) {
+[[gnu::cold]] inline std::string describe_card(const card_memory& card) {
   const auto part = [](std::optional<std::size_t> bytes, const char* name) {
     return bytes ? ", " + std::to_string(round_up(*bytes, 1_MiB) / 1_MiB) + " " + name : "";
   };
@@ -77,12 +78,12 @@ inline std::string describe_card(const card_memory& card) {
          part(card.reserved_bytes, "reserved") + part(card.free_bytes, "free") + '\n';
 }
 
-inline std::string label_of(const pool_line& pool) {
+[[gnu::cold]] inline std::string label_of(const pool_line& pool) {
   return pool.name.empty() ? "pool" : "pool \"" + printable(pool.name) + '"';
 }
 
 /// What is no term of the table's sum: the pool's peak, and its tags.
-inline std::string describe_use(const pool_line& pool) {
+[[gnu::cold]] inline std::string describe_use(const pool_line& pool) {
   std::string text =
       label_of(pool) + " held at most " + format_bytes(pool.stats.peak_held_bytes) + '\n';
   for (const tag_usage& tag : pool.tags) {
