@@ -313,11 +313,12 @@ TEST(Measure, WaitsForAPageThatHasLeftTheRowButNotYetTheCount) {
   std::atomic<bool> released{false};
   vramkit::measure("bystander", [&] {
     trimmer = std::thread{[&] {
-      const auto leaving = ledger.begin_release();
+      ++ledger.releases();
       sim::change_process_bytes(-std::ptrdiff_t{32_MiB});
       released = true;
       std::this_thread::sleep_for(std::chrono::milliseconds{20});
       ledger.remove_pages(32_MiB);
+      --ledger.releases();
     }};
     while (!released) {
       std::this_thread::yield();
