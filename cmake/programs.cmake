@@ -23,8 +23,10 @@ function(vramkit_add_program name)
     set_target_properties(${name} PROPERTIES CUDA_SEPARABLE_COMPILATION ON)
   endif()
   if(vramkit_rmm IN_LIST arg_LINKS)
-    # Spelt out, since CMake knows nvcc's C++20 only from 3.25.2.
+    # Spelt out, since CMake knows nvcc's C++20 only from 3.25.2. Without CXX_STANDARD it would add
+    # -std=c++17 after that.
     set_property(TARGET ${name} PROPERTY CUDA_STANDARD)
+    set_target_properties(${name} PROPERTIES CXX_STANDARD 20 CXX_SCAN_FOR_MODULES OFF)
     target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
   endif()
 endfunction()
