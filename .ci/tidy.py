@@ -10,10 +10,20 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from zlib import crc32
 
 SOURCES = (".cpp", ".cu")
 HEADERS = (".hpp", ".cuh")
+# The library's core is checked through its headers and its source file, and not again with each
+# program. These folders are, since programs instantiate their templates.
+FOLDERS_OF_TEMPLATES = ("buffer", "interop", "kernel")
+SKIP_CORE = [
+    "--no-system-header-prefix=vramkit/",
+    "--system-header-prefix=vramkit/detail/",
+    *(f"--no-system-header-prefix=vramkit/detail/{folder}/" for folder in FOLDERS_OF_TEMPLATES),
+]
 
 
 @dataclass
@@ -79,6 +89,20 @@ def header_jobs(headers: list[Path], build: Path, includes: list[str]) -> list[J
     return jobs
 
 
+@cache
+def precompiled_for_tests(build: Path, flags: tuple[str, ...]) -> Path:
+    """Made by clang-tidy's own clang, since no other can read it."""
+    tidy = shutil.which("clang-tidy") or sys.exit("clang-tidy is not on the PATH")
+    clang = Path(tidy).resolve().with_name("clang")
+    output = build / f"tidy-{crc32(' '.join(flags).encode()):x}.pch"
+    command = [str(clang), "--no-default-config", *flags, "-fpch-instantiate-templates"]
+    if "-xcuda" not in flags:
+        command.append("-xc++")
+    command += ["-S", "-Xclang", "-emit-pch", "-Wno-pragma-once-outside-header"]
+    subprocess.run([*command, "tests/support/precompiled.hpp", "-o", str(output)], check=True)
+    return output
+
+
 def plan(files: list[Path], build: Path) -> list[Job]:
     database = build / "compile_commands.json"
     if not database.exists():
@@ -101,6 +125,11 @@ def plan(files: list[Path], build: Path) -> list[Job]:
         flags = language_flags(needs_cuda(file)) + flags_of.get(file.resolve(), includes)
         # The library is analysed in depth once, above, and not again from each program's calls.
         flags += ["-Xclang", "-analyzer-config", "-Xclang", "mode=shallow"]
+        if file.resolve() != Path("src/vramkit.cpp").resolve():
+            flags += SKIP_CORE
+        if file.stem.endswith("_test"):
+            shared = tuple(flag for flag in flags if not flag.startswith(("-D", "-I")))
+            flags += ["-include-pch", str(precompiled_for_tests(build, shared))]
         jobs.append(Job(os.path.relpath(file), file, flags, "tests" in file.parts))
     return jobs
 
