@@ -6,9 +6,21 @@ if(can_build)
   target_include_directories(vramkit_test_main PUBLIC ..)
   # Header-only, so that it suits tests of both kinds.
   target_link_libraries(vramkit_test_main PUBLIC vramkit::vramkit vramkit_warnings GTest::gmock)
-  # A compiler cache saves more, and cannot cache with a precompiled header.
-  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
-    target_precompile_headers(vramkit_test_main PRIVATE precompiled.hpp)
+endif()
+
+# A compiler cache saves more, and cannot cache with a precompiled header.
+if(can_build AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  add_library(vramkit_test_precompiled OBJECT precompiled.cpp)
+  target_link_libraries(vramkit_test_precompiled PRIVATE vramkit_test_main vramkit::compiled)
+  target_precompile_headers(vramkit_test_precompiled PRIVATE precompiled.hpp)
+  if(VRAMKIT_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    # Instrumenting inline functions takes most of a test file's time. This does it once, in the
+    # object file, for the library's too.
+    target_precompile_headers(vramkit_test_precompiled PRIVATE
+      <vramkit/detail/pool/pool_core.hpp> <vramkit/detail/report/ledgers.hpp> <vramkit/vramkit.hpp>)
+    target_compile_options(vramkit_test_precompiled PRIVATE -fpch-codegen)
+    set_source_files_properties(precompiled.cpp PROPERTIES
+      COMPILE_OPTIONS "-Xclang;-building-pch-with-obj")
   endif()
 endif()
 
@@ -51,8 +63,9 @@ function(vramkit_add_test kind name)
     return()
   endif()
 
-  if(NOT arg_SOURCES MATCHES "\\.cu(;|$)" AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-    target_precompile_headers(${target} REUSE_FROM vramkit_test_main)
+  if(TARGET vramkit_test_precompiled AND NOT arg_HEADER_ONLY AND NOT arg_SOURCES MATCHES "\\.cu(;|$)")
+    target_precompile_headers(${target} REUSE_FROM vramkit_test_precompiled)
+    target_link_libraries(${target} PRIVATE vramkit_test_precompiled)
   endif()
   if(kind STREQUAL "portable")
     vramkit_register_tests(${target} sim portable.sim)

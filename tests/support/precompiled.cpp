@@ -1,0 +1,1 @@
+// The object file that goes with precompiled.hpp.
