@@ -5,6 +5,7 @@
 #include "allocators/vramkit_allocator.hpp"
 #include "workloads/common_cases.hpp"
 
+#include <vramkit/detail/ordering/domain.hpp>
 #include <vramkit/detail/report/ledgers.hpp>
 #include <vramkit/pool.hpp>
 #include <vramkit/stream.hpp>
@@ -26,7 +27,7 @@ class driver_calls_alone {
   }
 
  private:
-  vramkit::detail::stream_reader streams_{
+  vramkit::detail::domain_reader streams_{
       vramkit::detail::context_ref{vramkit::detail::ledger_of({}).context()}};
 };
 

@@ -2,6 +2,7 @@
 
 #include <vramkit/types/device_heap.hpp>
 #include <vramkit/types/error.hpp>
+#include <vramkit/types/literals.hpp>
 #include <vramkit/types/out_of_memory.hpp>
 
 #include <cstddef>

@@ -2,6 +2,7 @@
 
 #include <vramkit/types/device_info.hpp>
 #include <vramkit/types/error.hpp>
+#include <vramkit/types/literals.hpp>
 
 #include <vector>
 

@@ -2,6 +2,7 @@
 
 #include <vramkit/kernel_allocator_ref.cuh>
 #include <vramkit/pool.hpp>
+#include <vramkit/stream.hpp>
 #include <vramkit/types/kernel_allocator_failures.hpp>
 #include <vramkit/types/kernel_allocator_options.hpp>
 #include <vramkit/types/stream_ref.hpp>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vramkit/types/error.hpp>
+#include <vramkit/types/literals.hpp>
 #include <vramkit/types/memory_limit.hpp>
 
 #include <cstddef>

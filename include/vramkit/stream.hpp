@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vramkit/types/error.hpp>
+#include <vramkit/types/literals.hpp>
 #include <vramkit/types/out_of_memory.hpp>
 #include <vramkit/types/stream_ref.hpp>
 

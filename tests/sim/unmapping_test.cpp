@@ -9,7 +9,9 @@
 
 #include <gtest/gtest.h>
 
+#include <chrono>
 #include <cstddef>
+#include <future>
 #include <mutex>
 #include <random>
 #include <thread>
@@ -69,6 +71,18 @@ TEST_F(Unmapping, APageThatTheDriverWillNotUnmapGoesWithTheNextTrim) {
   EXPECT_EQ(sim::live().mappings, 0U);
 }
 
+TEST_F(Unmapping, SuchAPageIsStillAvailableAndGoesBeforeThePoolGrows) {
+  const std::size_t available = pool.available_bytes();
+  for (const bool asks : {true, false}) {
+    pool.deallocate(stream, pool.allocate(stream, 256_MiB), 256_MiB);
+    sim::fail_call("cuMemUnmap", 1, CUDA_ERROR_UNKNOWN);
+    EXPECT_THROW(pool.synchronize_and_trim(), vramkit::error);
+    EXPECT_TRUE(!asks || pool.available_bytes() == available);
+  }
+  static_cast<void>(pool.allocate(stream, 256_MiB));
+  EXPECT_EQ(pool.stats().peak_held_bytes, 256_MiB);
+}
+
 TEST_F(Unmapping, NorDoesGrowthThatFails) {
   sim::fail_call("cuMemSetAccess", 1, CUDA_ERROR_UNKNOWN);
   EXPECT_THROW(static_cast<void>(pool.allocate(stream, 100_MiB)), vramkit::error);
@@ -112,6 +126,38 @@ TEST_F(Unmapping, AnotherThreadMayTakeTheIdlePagesThatGrowthCountedOn) {
   sim::write(stream, block, 20_MiB);
   EXPECT_NE(taken, nullptr);
   EXPECT_EQ(pool.stats().held_bytes, 38_MiB) << "no more than the live blocks need";
+}
+
+TEST(UnlockedGrowth, ATrimMeanwhileLeavesTheKeptPages) {
+  vramkit::pool_options options;
+  options.kept_bytes = 256_MiB;
+  const auto pool = vramkit::pool::create(options);
+  std::size_t trimmed = SIZE_MAX;
+  sim::before_call("cuMemSetAccess", [&] {
+    if (trimmed == SIZE_MAX) {
+      std::thread{[&] { trimmed = pool.trim(); }}.join();
+    }
+  });
+  static_cast<void>(pool.allocate(nullptr, 320_MiB));
+  sim::before_call("cuMemSetAccess", {});
+  EXPECT_EQ(trimmed, 0U);
+}
+
+TEST(UnlockedGrowth, ARefusalDoesNotWaitForAnotherThreadsTrim) {
+  vramkit::pool_options options;
+  options.backend = vramkit::pool_backend::segments;
+  options.limit = 32_MiB;
+  const auto pool = vramkit::pool::create(options);
+  pool.deallocate(nullptr, pool.allocate(nullptr, 2_MiB), 2_MiB);
+  std::future<void> refusal;
+  sim::before_call("cuMemFree", [&] {
+    refusal =
+        std::async(std::launch::async, [&] { static_cast<void>(pool.allocate(nullptr, 1_GiB)); });
+    EXPECT_EQ(refusal.wait_for(std::chrono::seconds{10}), std::future_status::ready);
+  });
+  pool.synchronize_and_trim();
+  sim::before_call("cuMemFree", {});
+  EXPECT_THROW(refusal.get(), vramkit::out_of_memory);
 }
 
 }  // namespace

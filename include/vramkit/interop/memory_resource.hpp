@@ -33,6 +33,11 @@ class memory_resource {
   memory_resource() : memory_resource{default_pool()} {}
   explicit memory_resource(const vramkit::pool& source) noexcept : pool_{source} {}
 
+  // Not defaulted, or nvcc would compile it for the device too, where a pool cannot be copied.
+  // NOLINTNEXTLINE(modernize-use-equals-default)
+  memory_resource(const memory_resource& other) noexcept : pool_{other.pool_} {}
+  memory_resource& operator=(const memory_resource&) = default;
+
   [[nodiscard]] vramkit::pool pool() const noexcept { return pool_; }
 
   [[nodiscard]] void* allocate(::cuda::stream_ref stream, std::size_t bytes,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <vramkit/detail/driver/check.hpp>
 #include <vramkit/detail/driver/cuda_api.hpp>
 #include <vramkit/detail/driver/nvml_processes.hpp>
 #include <vramkit/types/card_memory.hpp>

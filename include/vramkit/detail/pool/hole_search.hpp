@@ -102,7 +102,9 @@ class hole_search {
       arena_->pages().give_up(usable_, new_pages);
       throw;
     }
-    arena_->pages().give_up(usable_, new_pages);
+    if (options().source.virtual_memory) {  // freeing a segment would wait for the device
+      arena_->pages().give_up(usable_, new_pages);
+    }
     so_far = {so_far.count + 1, so_far.no_window || stitchable_bytes_ == 0};
     return false;
   }

@@ -176,7 +176,7 @@ class pool_core final : public account {
   [[nodiscard, gnu::cold]] std::size_t available_bytes() {
     const slow_scope scope{context_};
     device_ledger& ledger = budget_.ledger();
-    memory_.deferred().release_done();
+    memory_.catch_up();
     memory_.return_loans();
     const free_space own = memory_.survey();
     std::size_t reachable = own.idle_page_bytes;

@@ -22,7 +22,7 @@ struct free_space {
 };
 
 /// Owns a pool's arenas and deferred frees, and does what concerns them all: above all, it gets
-/// idle pages back to the driver. Only here is an arena's memory unmapped, under the shedding lock
+/// idle pages back to the driver. What leaves an arena is unmapped here, under the shedding lock
 /// and no other. Call with no arena locked and, but for the counts, within a `slow_scope`.
 class pool_memory {
  public:
@@ -107,7 +107,7 @@ class pool_memory {
     std::size_t bytes = finish_departures();
     arenas_.for_each([&](arena& source) {
       if (&source != except && bytes < wanted) {
-        bytes += shed_from(source, {wanted - bytes, above(floor)});
+        bytes += shed_from(source, {wanted - bytes, floor == 0 ? SIZE_MAX : above(floor)});
       }
     });
     return bytes;
@@ -128,10 +128,22 @@ class pool_memory {
     return returned_loans_ != before;
   }
 
-  /// Unmaps what a search has left behind. What the driver refuses goes with the next shedding.
+  /// Unmaps what a search has left behind, if anything.
   [[gnu::cold]] void see_off(arena& source) noexcept {
+    if (const arena_lock locked{source}; source.pages().leaving().empty()) {
+      return;
+    }
     const std::lock_guard lock{shedding_};
     insist([&] { shed_from(source, {0}); });
+  }
+
+  /// Makes all that a failure or a free has set aside count again. Waits for nothing.
+  void catch_up() {
+    deferred_.release_done();
+    if (has_stranded_pages_) {
+      const std::lock_guard lock{shedding_};
+      insist([&] { finish_departures(); });
+    }
   }
 
   /// Gives back what went unneeded for a whole idle time.
@@ -203,8 +215,15 @@ class pool_memory {
   }
 
  private:
-  [[nodiscard]] std::size_t above(std::size_t floor) const noexcept {
-    return subtract_or_zero(budget().held_bytes(), floor);
+  /// Pages that are still coming, or already leaving, may soon be gone, and so do not count.
+  [[nodiscard]] std::size_t above(std::size_t floor) const {
+    std::size_t bytes = 0;
+    std::size_t lent = 0;
+    for_each_locked([&](arena& next) {
+      bytes += next.pages().bytes();
+      lent += next.lent_bytes();
+    });
+    return subtract_or_zero(bytes, lent + floor);
   }
 
   [[gnu::cold]] std::size_t shed_from(arena& source, arena_pages::selection chosen) {
@@ -221,6 +240,17 @@ class pool_memory {
 
   /// Says how many bytes went back to the driver. If it throws, the next call goes on from there.
   [[gnu::cold]] std::size_t finish_departures() {
+    try {
+      const std::size_t bytes = unmap_departing();
+      has_stranded_pages_ = false;
+      return bytes;
+    } catch (const error&) {
+      has_stranded_pages_ = true;
+      throw;
+    }
+  }
+
+  std::size_t unmap_departing() {
     for (; !departing_.mappings.empty(); departing_.mappings.pop_front()) {
       departing_.mappings.front().unmap();
     }
@@ -253,6 +283,7 @@ class pool_memory {
   std::size_t kept_bytes_;
   arena_set arenas_;
   deferred_frees deferred_;
+  std::atomic<bool> has_stranded_pages_{false};
   std::mutex shedding_;  // guards the rest
   arena_departures departing_;
   arena* departed_from_ = nullptr;

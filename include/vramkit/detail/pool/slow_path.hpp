@@ -25,7 +25,7 @@ class slow_path final : room_taker {
 
   /// The five steps of docs/architecture.md. Throws `lack_of_room`.
   CUdeviceptr allocate() {
-    memory_->deferred().release_done();
+    memory_->catch_up();
     const auto reuse = [](hole_search& search) {
       return search.join_holes() ||               // 1
              search.join_holes_behind_waits() ||  // 2
