@@ -1,9 +1,6 @@
 #pragma once
 
-#include <vramkit/types/device_heap.hpp>
-#include <vramkit/types/error.hpp>
-#include <vramkit/types/literals.hpp>
-#include <vramkit/types/out_of_memory.hpp>
+#include <vramkit/detail/common_types.hpp>
 
 #include <cstddef>
 #include <optional>

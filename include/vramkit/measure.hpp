@@ -1,7 +1,6 @@
 #pragma once
 
-#include <vramkit/types/error.hpp>
-#include <vramkit/version.hpp>
+#include <vramkit/detail/common_types.hpp>
 
 #include <cuda.h>
 

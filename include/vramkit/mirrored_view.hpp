@@ -4,6 +4,7 @@
 #include <vramkit/detail/buffer/mirror_handle.hpp>
 #include <vramkit/device_span.hpp>
 #include <vramkit/host_span.hpp>
+#include <vramkit/types/pitched_region.hpp>
 
 #include <cstddef>
 #include <type_traits>

@@ -4,9 +4,7 @@
 #include <vramkit/detail/buffer/pinned_storage.hpp>
 #include <vramkit/detail/buffer/range_traits.hpp>
 #include <vramkit/host_span.hpp>
-#include <vramkit/types/error.hpp>
-#include <vramkit/types/literals.hpp>
-#include <vramkit/types/stream_ref.hpp>
+#include <vramkit/pool.hpp>
 
 #include <cstddef>
 #include <initializer_list>

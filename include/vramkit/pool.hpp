@@ -1,15 +1,11 @@
 #pragma once
 
-#include <vramkit/types/error.hpp>
+#include <vramkit/detail/common_types.hpp>
 #include <vramkit/types/ipc_location.hpp>
-#include <vramkit/types/literals.hpp>
 #include <vramkit/types/live_block.hpp>
-#include <vramkit/types/out_of_memory.hpp>
 #include <vramkit/types/pool_capabilities.hpp>
 #include <vramkit/types/pool_options.hpp>
-#include <vramkit/types/pool_stats.hpp>
 #include <vramkit/types/stream_ref.hpp>
-#include <vramkit/types/tag_usage.hpp>
 
 #include <cstddef>
 #include <memory>

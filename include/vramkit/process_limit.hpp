@@ -1,8 +1,6 @@
 #pragma once
 
-#include <vramkit/types/error.hpp>
-#include <vramkit/types/literals.hpp>
-#include <vramkit/types/memory_limit.hpp>
+#include <vramkit/detail/common_types.hpp>
 
 #include <cstddef>
 #include <optional>

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <vramkit/types/error.hpp>
-#include <vramkit/types/literals.hpp>
-#include <vramkit/types/memory_report.hpp>
+#include <vramkit/detail/common_types.hpp>
 
 #include <iosfwd>
 #include <optional>

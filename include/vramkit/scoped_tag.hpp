@@ -1,7 +1,7 @@
 #pragma once
 
 #include <vramkit/types/error.hpp>
-#include <vramkit/version.hpp>
+#include <vramkit/types/tag_usage.hpp>
 
 #include <string>
 

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <vramkit/types/error.hpp>
-#include <vramkit/types/literals.hpp>
-#include <vramkit/types/out_of_memory.hpp>
+#include <vramkit/detail/common_types.hpp>
 #include <vramkit/types/stream_ref.hpp>
 
 #include <memory>

@@ -2,6 +2,7 @@
 
 #include <support/nvidia_smi.hpp>
 #include <support/report_script.hpp>
+#include <vramkit/detail/ledger/borrowed_context.hpp>
 
 #include <cuda_runtime.h>
 #include <gtest/gtest.h>

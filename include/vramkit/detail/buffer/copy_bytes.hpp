@@ -1,7 +1,6 @@
 #pragma once
 
 #include <vramkit/detail/buffer/untyped_range.hpp>
-#include <vramkit/types/pitched_region.hpp>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
@@ -17,7 +16,6 @@ VRAMKIT_NAMESPACE_END
 #if VRAMKIT_HAS_DEFINITIONS
 #include <vramkit/detail/buffer/bounds.hpp>
 #include <vramkit/detail/buffer/transfer.hpp>
-#include <vramkit/types/pitched_region.hpp>
 
 #include <array>
 #include <cstddef>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vramkit/detail/buffer/buffer_home.hpp>
+#include <vramkit/types/pitched_region.hpp>
 
 #include <array>
 #include <cstddef>
