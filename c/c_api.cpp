@@ -51,10 +51,8 @@ T& required(T* argument, const char* name) {
 
 /// False if the stream is in a capture that has failed, when the driver will not say whose it is.
 bool try_declare_use(const vramkit::pool& pool, vramkit::stream_ref stream, const void* block) {
-  return vramkit::detail::unless_capturing([&] {
-    pool.declare_use(stream, block);
-    return true;
-  });
+  return !vramkit::detail::fails_from(vramkit::error_cause::capturing,
+                                      [&] { pool.declare_use(stream, block); });
 }
 
 void free_behind_both(const vramkit::pool& pool, vramkit::stream_ref own,

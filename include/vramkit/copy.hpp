@@ -20,16 +20,14 @@ VRAMKIT_NAMESPACE_BEGIN
 template <class Source, class Destination,
           detail::if_same_elements_and_writable<Source, Destination> = 0>
 void copy(Source&& source, Destination&& destination, stream_ref stream) {
-  detail::copy_all(detail::untyped(source), detail::untyped(destination),
-                   {detail::completion::blocking, stream});
+  detail::copy_all(source, destination, {detail::completion::blocking, stream});
 }
 
 template <class Source, class Destination,
           detail::if_same_elements_and_writable<Source, Destination> = 0,
           detail::if_any_has_stream<Source, Destination> = 0>
 void copy(Source&& source, Destination&& destination) {
-  detail::copy_all(detail::untyped(source), detail::untyped(destination),
-                   {detail::completion::blocking, std::nullopt});
+  detail::copy_all(source, destination, {detail::completion::blocking, std::nullopt});
 }
 
 /// Queues the copy. Host memory must stay valid, and a source unchanged, until it has run.
@@ -37,16 +35,14 @@ template <class Source, class Destination,
           detail::if_same_elements_and_writable<Source, Destination> = 0,
           detail::if_not_temporary<Source> = 0>
 void copy_async(Source&& source, Destination&& destination, stream_ref stream) {
-  detail::copy_all(detail::untyped(source), detail::untyped(destination),
-                   {detail::completion::queued, stream});
+  detail::copy_all(source, destination, {detail::completion::queued, stream});
 }
 
 template <class Source, class Destination,
           detail::if_same_elements_and_writable<Source, Destination> = 0,
           detail::if_not_temporary<Source> = 0, detail::if_any_has_stream<Source, Destination> = 0>
 void copy_async(Source&& source, Destination&& destination) {
-  detail::copy_all(detail::untyped(source), detail::untyped(destination),
-                   {detail::completion::queued, std::nullopt});
+  detail::copy_all(source, destination, {detail::completion::queued, std::nullopt});
 }
 
 /// Copies a rectangle that starts at the first element of each side, and waits for it.
@@ -54,16 +50,14 @@ template <class Source, class Destination,
           detail::if_same_elements_and_writable<Source, Destination> = 0>
 void copy_2d(Source&& source, Destination&& destination, const pitched_region& region,
              stream_ref stream) {
-  detail::copy_region(detail::untyped(source), detail::untyped(destination), region,
-                      {detail::completion::blocking, stream});
+  detail::copy_region(source, destination, region, {detail::completion::blocking, stream});
 }
 
 template <class Source, class Destination,
           detail::if_same_elements_and_writable<Source, Destination> = 0,
           detail::if_any_has_stream<Source, Destination> = 0>
 void copy_2d(Source&& source, Destination&& destination, const pitched_region& region) {
-  detail::copy_region(detail::untyped(source), detail::untyped(destination), region,
-                      {detail::completion::blocking, std::nullopt});
+  detail::copy_region(source, destination, region, {detail::completion::blocking, std::nullopt});
 }
 
 /// Queues the copy of a rectangle, on the terms of `copy_async`.
@@ -72,16 +66,14 @@ template <class Source, class Destination,
           detail::if_not_temporary<Source> = 0>
 void copy_2d_async(Source&& source, Destination&& destination, const pitched_region& region,
                    stream_ref stream) {
-  detail::copy_region(detail::untyped(source), detail::untyped(destination), region,
-                      {detail::completion::queued, stream});
+  detail::copy_region(source, destination, region, {detail::completion::queued, stream});
 }
 
 template <class Source, class Destination,
           detail::if_same_elements_and_writable<Source, Destination> = 0,
           detail::if_not_temporary<Source> = 0, detail::if_any_has_stream<Source, Destination> = 0>
 void copy_2d_async(Source&& source, Destination&& destination, const pitched_region& region) {
-  detail::copy_region(detail::untyped(source), detail::untyped(destination), region,
-                      {detail::completion::queued, std::nullopt});
+  detail::copy_region(source, destination, region, {detail::completion::queued, std::nullopt});
 }
 
 VRAMKIT_NAMESPACE_END

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <vramkit/types/device_info.hpp>
-#include <vramkit/types/error.hpp>
-#include <vramkit/types/literals.hpp>
+#include <vramkit/detail/common_types.hpp>
 
 #include <vector>
 

@@ -14,14 +14,13 @@ VRAMKIT_NAMESPACE_BEGIN
 template <class Destination, detail::if_writable_device_range<Destination> = 0>
 void fill(Destination&& destination, const detail::element_of<Destination>& value,
           stream_ref stream) {
-  detail::fill_all(detail::untyped(destination), std::addressof(value),
-                   {detail::completion::blocking, stream});
+  detail::fill_all(destination, std::addressof(value), {detail::completion::blocking, stream});
 }
 
 template <class Destination, detail::if_writable_device_range<Destination> = 0,
           detail::if_any_has_stream<Destination> = 0>
 void fill(Destination&& destination, const detail::element_of<Destination>& value) {
-  detail::fill_all(detail::untyped(destination), std::addressof(value),
+  detail::fill_all(destination, std::addressof(value),
                    {detail::completion::blocking, std::nullopt});
 }
 
@@ -29,15 +28,13 @@ void fill(Destination&& destination, const detail::element_of<Destination>& valu
 template <class Destination, detail::if_writable_device_range<Destination> = 0>
 void fill_async(Destination&& destination, const detail::element_of<Destination>& value,
                 stream_ref stream) {
-  detail::fill_all(detail::untyped(destination), std::addressof(value),
-                   {detail::completion::queued, stream});
+  detail::fill_all(destination, std::addressof(value), {detail::completion::queued, stream});
 }
 
 template <class Destination, detail::if_writable_device_range<Destination> = 0,
           detail::if_any_has_stream<Destination> = 0>
 void fill_async(Destination&& destination, const detail::element_of<Destination>& value) {
-  detail::fill_all(detail::untyped(destination), std::addressof(value),
-                   {detail::completion::queued, std::nullopt});
+  detail::fill_all(destination, std::addressof(value), {detail::completion::queued, std::nullopt});
 }
 
 VRAMKIT_NAMESPACE_END

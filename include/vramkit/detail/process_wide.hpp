@@ -9,6 +9,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <string_view>
 
 // The one symbol through which every executable and shared library in the process finds the same
 // objects. The CMake target exports it from executables, for the plug-ins that they load.
@@ -36,6 +37,7 @@ namespace detail {
 struct process_registry {
   /// In a child of a process that had started CUDA, where any lock may be held for good.
   bool forked = false;
+  std::atomic<std::uint64_t> threads{0};
   std::recursive_mutex mutex;
   std::map<std::string, void*> objects;
 };
@@ -55,10 +57,10 @@ inline process_registry& the_process_registry() {
 /// The process's object of that name, made from `arguments` at first use. It is never destroyed, so
 /// destructors of globals and thread-locals may use it.
 template <class T, class... Arguments>
-[[gnu::cold]] T& process_wide_named(const std::string& name, const Arguments&... arguments) {
+[[gnu::cold]] T& process_wide_named(std::string_view name, const Arguments&... arguments) {
   process_registry& registry = the_process_registry();
   const std::lock_guard lock{registry.mutex};
-  void*& slot = registry.objects[name];
+  void*& slot = registry.objects[std::string{name}];
   if (slot == nullptr) {
     slot = new T(arguments...);
   }
@@ -72,16 +74,11 @@ T& process_wide() {
   return *object;
 }
 
-struct thread_counter {
-  static constexpr const char* process_key = "thread_counter";
-  std::atomic<std::uint64_t> last{0};
-};
-
 /// Not zero, and unlike `std::thread::id` never given to a later thread.
 inline std::uint64_t thread_serial() {
   thread_local std::uint64_t serial = 0;
   if (serial == 0) {
-    serial = ++process_wide<thread_counter>().last;
+    serial = ++the_process_registry().threads;
   }
   return serial;
 }

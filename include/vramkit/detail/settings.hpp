@@ -49,22 +49,15 @@ struct settings {
 /// Throws `std::invalid_argument`, naming `setting`, for text that is wrong or ambiguous.
 [[gnu::cold]] inline std::chrono::milliseconds parse_duration(std::string_view text,
                                                               std::string_view setting) {
-  const auto refusal = [&](const char* reason) {
-    return bad_setting(setting, text, reason, "a time (500ms, 2s, 1.5 min, 1h)");
-  };
-  const quantity typed = split_quantity(text);
-  if (!typed.number) {
-    throw refusal(typed.negative ? "is negative" : "is not a time");
-  }
-  if (typed.ambiguous_comma) {
-    throw refusal("is ambiguous: its comma could mark decimals or thousands");
-  }
+  const char* forms = "a time (500ms, 2s, 1.5 min, 1h)";
+  const auto refusal = [&](const char* why) { return bad_setting(setting, text, why, forms); };
+  const quantity typed = parse_quantity(text, setting, "is not a time", forms);
   const std::optional<std::size_t> unit = milliseconds_per_unit(typed.unit);
   if (!unit) {
     throw refusal(typed.unit.empty() ? "is ambiguous without a unit" : "has an unknown unit");
   }
   constexpr double a_year = 365 * 24 * 3600e3;
-  const long double count = typed.number->digits * *unit / typed.number->scale;
+  const long double count = typed.digits * *unit / typed.scale;
   if (count < 1 || count > a_year) {
     throw refusal(count < 1 ? "is less than a millisecond" : "is more than a year");
   }
@@ -86,7 +79,7 @@ struct settings {
   if (means_off(word)) {
     return {};
   }
-  if (is_one_of(word, {"1", "on", "yes", "true", "table", "stderr", "json"})) {
+  if (means_on(word) || is_one_of(word, {"table", "stderr", "json"})) {
     return report_destination{word == "json", {}};
   }
   if (word.find_first_of("./") == std::string::npos) {

@@ -5,14 +5,26 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
+/// Compiles to far less than a chain of `+`, each step of which has a temporary to destroy.
+[[gnu::cold, gnu::noinline]] inline std::string concat(
+    std::initializer_list<std::string_view> parts) {
+  std::string text;
+  for (const std::string_view part : parts) {
+    text += part;
+  }
+  return text;
+}
+
 /// A name with control characters in it could break a line, or steer a terminal.
-[[gnu::cold]] inline std::string printable(std::string text) {
+[[gnu::cold]] inline std::string printable(std::string_view name) {
+  std::string text{name};
   std::replace_if(
       text.begin(), text.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
   return text;

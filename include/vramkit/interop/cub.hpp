@@ -49,8 +49,7 @@ void run_cub(stream_ref stream, const pool& source, Algorithm&& algorithm) {
                 "return cub::DeviceReduce::Sum(storage, bytes, in, out, n, on); }");
   static_assert(!detail::copies_the_size<Algorithm>,
                 "declare the second argument as std::size_t&, so that CUB can set it");
-  detail::context_of(source).require_alive();
-  const detail::context_scope scope{detail::context_of(source)};
+  const detail::context_scope scope{detail::context_of(source).alive()};
   void* storage = nullptr;
   std::size_t bytes = 0;  // some algorithms leave it so for an empty input
   detail::check_cub(algorithm(storage, bytes, stream.get()), "sizing a CUB call's storage");

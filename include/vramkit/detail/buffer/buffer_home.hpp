@@ -18,14 +18,11 @@ class optional_pool {
   optional_pool() noexcept = default;
   optional_pool(const pool& handle) noexcept : handle_{handle} {}
   optional_pool(const optional_pool&) noexcept = default;
-  optional_pool& operator=(const optional_pool&) noexcept = default;
   optional_pool(optional_pool&& other) noexcept { pool_access::swap(handle_, other.handle_); }
-  optional_pool& operator=(optional_pool&& other) noexcept {
-    optional_pool taken{std::move(other)};
+  optional_pool& operator=(optional_pool taken) noexcept {
     pool_access::swap(handle_, taken.handle_);
     return *this;
   }
-  ~optional_pool() = default;
 
   explicit operator bool() const noexcept { return pool_access::core(handle_) != nullptr; }
   const pool& operator*() const noexcept { return handle_; }

@@ -17,7 +17,6 @@ VRAMKIT_NAMESPACE_END
 #include <vramkit/detail/buffer/bounds.hpp>
 #include <vramkit/detail/buffer/transfer.hpp>
 
-#include <array>
 #include <cstddef>
 #include <stdexcept>
 #include <string>

@@ -14,12 +14,8 @@ class device_storage {
  public:
   device_storage() noexcept = default;
   device_storage(std::size_t bytes, std::size_t alignment, buffer_home home);
-  device_storage(device_storage&& other) noexcept
-      : home_{std::exchange(other.home_, {})},
-        data_{std::exchange(other.data_, nullptr)},
-        bytes_{std::exchange(other.bytes_, 0)} {}
-  device_storage& operator=(device_storage&& other) noexcept {
-    device_storage taken{std::move(other)};
+  device_storage(device_storage&& other) noexcept { swap(other); }
+  device_storage& operator=(device_storage taken) noexcept {
     swap(taken);
     return *this;
   }
@@ -92,7 +88,7 @@ VRAMKIT_DEFINITION device_storage device_storage::duplicate(std::size_t bytes,
                                                             buffer_home home) const {
   device_storage result{bytes, alignment, std::move(home)};
   const std::size_t kept = std::min(bytes, bytes_);
-  copy_all({address_of(data_), kept, 1, &home_}, {address_of(result.data_), kept, 1, &result.home_},
+  copy_all({data_, kept, 1, &home_}, {result.data_, kept, 1, &result.home_},
            {completion::queued, std::nullopt});
   return result;
 }

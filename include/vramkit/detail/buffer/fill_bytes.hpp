@@ -30,22 +30,17 @@ inline std::size_t repeat_period(const std::byte* value, std::size_t bytes) noex
   return bytes;
 }
 
-template <class Word>
-Word load_word(const std::byte* bytes) noexcept {
-  Word word{};
-  std::memcpy(&word, bytes, sizeof word);
-  return word;
-}
-
 /// Writes `count` times the `word_bytes` (1, 2 or 4) at `word`. `to` is aligned to that.
 inline void enqueue_memset(CUdeviceptr to, const std::byte* word, std::size_t word_bytes,
                            std::size_t count, CUstream stream) {
+  unsigned value = 0;  // CUDA's hosts are little-endian
+  std::memcpy(&value, word, word_bytes);
   if (word_bytes == 4) {
-    check(cuda().fill_32_async(to, load_word<unsigned>(word), count, stream), "filling");
+    check(cuda().fill_32_async(to, value, count, stream), "filling");
   } else if (word_bytes == 2) {
-    check(cuda().fill_16_async(to, load_word<unsigned short>(word), count, stream), "filling");
+    check(cuda().fill_16_async(to, static_cast<unsigned short>(value), count, stream), "filling");
   } else {
-    check(cuda().fill_8_async(to, load_word<unsigned char>(word), count, stream), "filling");
+    check(cuda().fill_8_async(to, static_cast<unsigned char>(value), count, stream), "filling");
   }
 }
 

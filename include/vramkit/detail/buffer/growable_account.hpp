@@ -29,8 +29,8 @@ class growable_account final : public account {
     const std::lock_guard lock{all.mutex};
     all.accounts.remove_if([](const auto& known) { return known.expired(); });
     for (const auto& known : all.accounts) {
-      if (auto open = known.lock(); open && open->host_.get() == &host) {
-        return open;
+      if (auto open = known.lock(); open && open->limit_owner() == &host) {
+        return std::static_pointer_cast<growable_account>(open);
       }
     }
     pin_this_module();
@@ -139,11 +139,12 @@ class growable_account final : public account {
   }
 
  private:
+  /// Knows every pool's, under its lock, and owns none.
   struct registry {
     static constexpr const char* process_key = "growable_accounts";
 
     std::mutex mutex;
-    std::list<std::weak_ptr<growable_account>> accounts;
+    std::list<std::weak_ptr<account>> accounts;
   };
 
   void grow(growable_pages& pages, std::size_t bytes, bool may_wait) {

@@ -64,12 +64,13 @@ class growable_pages final : public transfer_watcher {
   /// Says whether the pages may go at once. If not, they may once the uses are done.
   bool close(stream_ref own) noexcept {
     bool finished = !uses_.context().is_alive();
-    insist([&] {
-      finished = finished || ran_or_faulted([&] {
-                   const slow_scope scope{uses_.context()};
-                   return finish(own);
-                 });
-    });
+    const auto wait = [&] {
+      const slow_scope scope{uses_.context()};
+      finished = finish(own);
+    };
+    if (!finished) {  // after a kernel's fault nothing runs any more
+      insist([&] { finished = fails_from(error_cause::earlier_fault, wait) || finished; });
+    }
     if (!finished) {
       uses_.close(own);
     }

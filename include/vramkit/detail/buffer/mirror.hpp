@@ -16,8 +16,8 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// What a mirrored buffer and its views share: the two copies, which of them is stale, and who is
-/// using them. The lock is held while a transfer is queued, and never across a wait.
+/// What a mirrored buffer and its views share. Owns the two copies. Its lock guards which is stale
+/// and who is using them; it is held while a transfer is queued, and never across a wait.
 class mirror : immovable {
  public:
   mirror(std::size_t bytes, stream_ref stream, const pool& source)
@@ -151,8 +151,7 @@ class mirror : immovable {
 
   void transfer(use_set& source_uses, const void* source, use_set& target_uses, void* target,
                 located_stream stream) const {
-    const context_scope scope{context_};
-    const relaxed_capture_scope relaxed;
+    const slow_scope scope{context_};
     order_before(stream, source_uses, use_kind::read);
     order_before(stream, target_uses, use_kind::write);
     enqueue_copy(address_of(source), address_of(target), bytes(), stream.handle);

@@ -13,7 +13,7 @@ namespace detail {
 
 class mirror;
 
-/// A mirrored buffer's share of its mirror. Empty if the buffer has no stream and pool.
+/// A mirrored buffer's share of its mirror, which has the lock. Empty if the buffer has no pool.
 class mirror_handle {
  public:
   mirror_handle() noexcept = default;

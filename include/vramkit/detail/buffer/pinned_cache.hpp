@@ -13,7 +13,6 @@
 #include <mutex>
 #include <new>
 #include <stdexcept>
-#include <string>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
@@ -23,20 +22,7 @@ namespace detail {
 struct pinned_block {
   pinned_block(const context_ref& owner, std::size_t capacity) : context{owner}, bytes{capacity} {}
 
-  /// A captured copy runs at every launch of its graph.
-  void note_transfer(located_stream stream, use_kind kind) noexcept {
-    bool captured = false;
-    insist([&] {
-      if (feeds_a_graph(stream.handle)) {
-        declared.declare_graph(stream.handle);
-        captured = true;
-      }
-    });
-    if (!captured) {
-      copies.mark(stream, kind);
-    }
-  }
-
+  [[nodiscard]] bool is_of(CUcontext user) const { return context == user && context.is_alive(); }
   /// Once its buffer has let go. Never waits.
   [[nodiscard]] bool is_idle() { return copies.is_done() && declared.is_done(); }
   /// Likewise: whether a wait for its copies would make it idle.
@@ -90,8 +76,7 @@ class pinned_cache final : public transfer_watcher {
   }
 
   block_handle take(std::size_t bytes, const context_ref& context) {
-    const context_scope scope{context};
-    const relaxed_capture_scope relaxed;
+    const slow_scope scope{context};
     const std::size_t capacity = pinned_block_bytes(bytes);
     if (block_handle cached = reuse(bytes, capacity, context)) {
       return cached;
@@ -117,8 +102,7 @@ class pinned_cache final : public transfer_watcher {
     by_address_.insert(std::move(entry));
     counts_.held_bytes += capacity;
     counts_.peak_held_bytes = std::max(counts_.peak_held_bytes, counts_.held_bytes);
-    hand_out(*made, bytes);
-    return made;
+    return hand_out(made, bytes);
   }
 
   /// The block's context is alive.
@@ -140,9 +124,19 @@ class pinned_cache final : public transfer_watcher {
     }
   }
 
+  /// A captured copy runs at every launch of its graph.
   void note_transfer(CUdeviceptr address, located_stream stream, use_kind kind) noexcept override {
     if (const block_handle block = find(address)) {
-      block->note_transfer(stream, kind);
+      bool captured = false;
+      insist([&] {
+        if (feeds_a_graph(stream.handle)) {
+          block->declared.declare_graph(stream.handle);
+          captured = true;
+        }
+      });
+      if (!captured) {
+        block->copies.mark(stream, kind);
+      }
     }
   }
 
@@ -183,11 +177,8 @@ class pinned_cache final : public transfer_watcher {
     const std::size_t most = cached_bytes_ + capacity > bound() ? SIZE_MAX : 2 * capacity;
     for (auto next = by_size_.lower_bound(capacity); next != by_size_.end() && next->first <= most;
          ++next) {
-      block_handle block = next->second;
-      if (block->context == context && block->context.is_alive() && block->is_idle()) {
-        uncache(next);
-        hand_out(*block, bytes);
-        return block;
+      if (next->second->is_of(context) && next->second->is_idle()) {
+        return hand_out(uncache(next), bytes);
       }
     }
     return nullptr;
@@ -214,36 +205,40 @@ class pinned_cache final : public transfer_watcher {
       return nullptr;
     }
     std::size_t busy_bytes = 0;
+    const auto oldest = oldest_where([&](pinned_block& block) {
+      const bool will_do = block.is_of(context) && block.waits_for_copies_alone();
+      busy_bytes += will_do && !block.copies.is_done() ? block.bytes : 0;
+      return will_do && block.bytes >= bytes;
+    });
+    return oldest == by_size_.end() || busy_bytes < least_busy_bytes
+               ? nullptr
+               : hand_out(uncache(oldest), bytes);
+  }
+
+  /// Shows `accepts` every cached block, and finds the one of its choices that was freed first.
+  template <class Predicate>
+  size_map::iterator oldest_where(const Predicate& accepts) {
     auto oldest = by_size_.end();
     for (auto next = by_size_.begin(); next != by_size_.end(); ++next) {
-      auto& block = *next->second;
-      if (block.context == context && block.context.is_alive() && block.waits_for_copies_alone()) {
-        busy_bytes += block.copies.is_done() ? 0 : block.bytes;
-        if (block.bytes >= bytes &&
-            (oldest == by_size_.end() || block.freed_at < oldest->second->freed_at)) {
-          oldest = next;
-        }
+      if (accepts(*next->second) &&
+          (oldest == by_size_.end() || next->second->freed_at < oldest->second->freed_at)) {
+        oldest = next;
       }
     }
-    if (oldest == by_size_.end() || busy_bytes < least_busy_bytes) {
-      return nullptr;
-    }
-    block_handle chosen = oldest->second;
-    uncache(oldest);
-    hand_out(*chosen, bytes);
-    return chosen;
+    return oldest;
   }
 
-  size_map::iterator uncache(size_map::iterator entry) noexcept {
+  block_handle uncache(size_map::iterator entry) noexcept {
     cached_bytes_ -= entry->first;
-    return by_size_.erase(entry);
+    return std::move(by_size_.extract(entry).mapped());
   }
 
-  void hand_out(pinned_block& block, std::size_t bytes) noexcept {
-    block.requested_bytes = bytes;
-    block.is_mirrored = false;
+  block_handle hand_out(block_handle block, std::size_t bytes) noexcept {
+    block->requested_bytes = bytes;
+    block->is_mirrored = false;
     counts_.in_use_bytes += bytes;
     peak_in_use_bytes_ = std::max(peak_in_use_bytes_, counts_.in_use_bytes);
+    return block;
   }
 
   /// False if the driver can pin no more.
@@ -287,20 +282,15 @@ class pinned_cache final : public transfer_watcher {
       return nullptr;
     }
     std::size_t idle_bytes = 0;
-    auto oldest = by_size_.end();
-    for (auto next = by_size_.begin(); next != by_size_.end(); ++next) {
-      if (next->second->is_idle()) {
-        idle_bytes += next->first;
-        if (oldest == by_size_.end() || next->second->freed_at < oldest->second->freed_at) {
-          oldest = next;
-        }
-      }
-    }
+    const auto oldest = oldest_where([&](pinned_block& block) {
+      const bool idle = block.is_idle();
+      idle_bytes += idle ? block.bytes : 0;
+      return idle;
+    });
     if (idle_bytes <= kept) {
       return nullptr;
     }
-    block_handle leaving = oldest->second;
-    uncache(oldest);
+    block_handle leaving = uncache(oldest);
     by_address_.erase(address_of(leaving->data));
     counts_.held_bytes -= leaving->bytes;
     return leaving;
@@ -309,7 +299,9 @@ class pinned_cache final : public transfer_watcher {
   /// A reset has unpinned them, and their addresses may come back as new blocks.
   void forget_dead_blocks() noexcept {
     for (auto next = by_size_.begin(); next != by_size_.end();) {
-      next = next->second->context.is_alive() ? std::next(next) : uncache(next);
+      if (const auto entry = next++; !entry->second->context.is_alive()) {
+        uncache(entry);
+      }
     }
     for (auto next = by_address_.begin(); next != by_address_.end();) {
       const auto& block = *next->second;
@@ -324,9 +316,9 @@ class pinned_cache final : public transfer_watcher {
   }
 
   mutable std::mutex mutex_;
-  std::map<CUdeviceptr, block_handle> by_address_;  // all
-  size_map by_size_;                                // those that no buffer has
-  std::size_t cached_bytes_ = 0;                    // theirs
+  std::map<std::uintptr_t, block_handle> by_address_;  // all
+  size_map by_size_;                                   // those that no buffer has
+  std::size_t cached_bytes_ = 0;                       // theirs
   pinned_line counts_;
   std::size_t peak_in_use_bytes_ = 0;
   std::uint64_t frees_ = 0;

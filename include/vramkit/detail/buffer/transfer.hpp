@@ -55,6 +55,7 @@ inline CUcontext callers_context() {
 }
 
 /// Runs one copy or fill as if it had been queued on the stream of every buffer that it touches.
+/// It owns nothing, and lives for one call.
 class transfer {
  public:
   /// `action` reads as "a copy".

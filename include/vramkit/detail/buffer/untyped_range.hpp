@@ -19,24 +19,26 @@ struct transfer_mode {
   std::optional<stream_ref> stream;
 };
 
+inline CUdeviceptr address_of(const void* pointer) noexcept {
+  return reinterpret_cast<CUdeviceptr>(pointer);
+}
+
 /// One side of a copy or fill, its type erased so that the work is compiled once.
 struct untyped_range {
+  untyped_range() = default;
+  untyped_range(const void* data, std::size_t size, std::size_t each, const buffer_home* at)
+      : address{address_of(data)}, count{size}, element_bytes{each}, home{at} {}
+  template <class Range>
+  untyped_range(const Range& range)
+      : untyped_range(std::data(range), static_cast<std::size_t>(std::size(range)),
+                      sizeof(*std::data(range)), home_of(range)) {}
+
   CUdeviceptr address = 0;
   std::size_t count = 0;
   std::size_t element_bytes = 0;
   /// Null where the memory belongs to no buffer with a stream.
   const buffer_home* home = nullptr;
 };
-
-inline CUdeviceptr address_of(const void* pointer) noexcept {
-  return reinterpret_cast<CUdeviceptr>(pointer);
-}
-
-template <class Range>
-untyped_range untyped(const Range& range) {
-  return {address_of(std::data(range)), static_cast<std::size_t>(std::size(range)),
-          sizeof(*std::data(range)), home_of(range)};
-}
 
 }  // namespace detail
 VRAMKIT_NAMESPACE_END

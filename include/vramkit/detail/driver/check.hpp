@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vramkit/detail/driver/cuda_api.hpp>
+#include <vramkit/detail/insist.hpp>
 
 #include <string>
 
@@ -29,42 +30,32 @@ inline bool is_kernel_fault(CUresult result) noexcept {
   const std::string reason = describe_result(cuda(), result);
   if (is_kernel_fault(result)) {
     throw error{error_cause::earlier_fault,
-                "an earlier kernel faulted (" + reason + ") and left the context unusable. " +
-                    "This came to light while " + action +
-                    ", which is not the cause. Run compute-sanitizer to find the kernel",
+                concat({"an earlier kernel faulted (", reason, ") and left the context unusable. ",
+                        "This came to light while ", action,
+                        ", which is not the cause. Run compute-sanitizer to find the kernel"}),
                 result};
   }
   if (result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED ||
       result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
       result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
     throw error{error_cause::capturing,
-                std::string{action} + " failed because of a graph capture: " + reason, result};
+                concat({action, " failed because of a graph capture: ", reason}), result};
   }
-  throw error{error_cause::driver_call, std::string{action} + " failed: " + reason, result};
+  throw error{error_cause::driver_call, concat({action, " failed: ", reason}), result};
 }
 
-/// Returns `wait()`, or true if a kernel has faulted, after which nothing runs any more.
-template <class Wait>
-bool ran_or_faulted(const Wait& wait) {
+/// Calls `step`, and says whether an `error` of that cause ended it. Any other passes on.
+template <class Step>
+bool fails_from(error_cause cause, const Step& step) {
   try {
-    return wait();
+    step();
+    return false;
   } catch (const error& failure) {
-    if (failure.cause() != error_cause::earlier_fault) {
+    if (failure.cause() != cause) {
       throw;
     }
     return true;
   }
-}
-
-/// `insist` for one driver call that gives something back, where a failure would block its reuse.
-template <class Call>
-bool insist_on_call(const Call& call) noexcept {
-  for (int tries = 0; tries < 3; ++tries) {
-    if (call() == CUDA_SUCCESS) {
-      return true;
-    }
-  }
-  return false;
 }
 
 /// `action` reads as "copying to the device".
@@ -72,6 +63,12 @@ inline void check(CUresult result, const char* action) {
   if (result != CUDA_SUCCESS) {
     throw_driver_error(result, action);
   }
+}
+
+/// `insist` for one driver call that gives something back, where a failure would block its reuse.
+template <class Call>
+bool insist_on_call(const Call& call) noexcept {
+  return insist([&] { check(call(), "giving something back to the driver"); });
 }
 
 }  // namespace detail

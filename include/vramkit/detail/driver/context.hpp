@@ -30,8 +30,8 @@ inline int resolve_device(std::optional<int> device) {
   const int count = device_count();
   const int ordinal = device.value_or(0);
   if (ordinal < 0 || ordinal >= count) {
-    throw error{error_cause::no_device, "no CUDA device " + std::to_string(ordinal) +
-                                            ": this process sees " + std::to_string(count)};
+    throw error{error_cause::no_device, concat({"no CUDA device ", std::to_string(ordinal),
+                                                ": this process sees ", std::to_string(count)})};
   }
   return ordinal;
 }

@@ -16,6 +16,7 @@ class context_ref {
   }
 
   operator CUcontext() const noexcept { return handle_; }
+  [[nodiscard]] unsigned long long id() const noexcept { return id_; }
 
   /// Here a destructor may call nothing in the driver and take no lock, which a thread that was not
   /// copied may hold.

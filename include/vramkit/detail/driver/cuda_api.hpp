@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vramkit/detail/process_wide.hpp>
+#include <vramkit/detail/text.hpp>
 #include <vramkit/types/error.hpp>
 
 #include <cuda.h>
@@ -104,7 +105,7 @@ struct cuda_api {
       api.error_string(result, &text) != CUDA_SUCCESS) {
     return "CUDA error " + std::to_string(static_cast<int>(result));
   }
-  return std::string{name} + ", " + text;
+  return concat({name, ", ", text});
 }
 
 [[gnu::cold]] inline void* find_cuda_symbol(void* library, const char* symbol) {

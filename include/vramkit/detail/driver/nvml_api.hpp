@@ -1,7 +1,6 @@
 #pragma once
 
 #include <vramkit/detail/process_wide.hpp>
-#include <vramkit/version.hpp>
 
 #include <dlfcn.h>
 
@@ -44,10 +43,10 @@ struct nvml_utilization {
 template <class... Arguments>
 class nvml_function {
  public:
-  /// Takes the first of the symbols that exists.
-  void load(void* library, std::initializer_list<const char*> symbols) {
+  /// Takes the first of the symbols that exists. `library` may be null.
+  nvml_function(void* library, std::initializer_list<const char*> symbols) {
     for (const char* symbol : symbols) {
-      if (address_ == nullptr) {
+      if (library != nullptr && address_ == nullptr) {
         address_ = reinterpret_cast<decltype(address_)>(dlsym(library, symbol));
       }
     }
@@ -62,21 +61,6 @@ class nvml_function {
 };
 
 using nvml_list_function = nvml_function<nvml_handle, unsigned*, void*>;
-
-struct nvml_api {
-  /// Why NVML cannot be used; empty if it can.
-  std::string failure;
-  nvml_function<> init;
-  nvml_function<unsigned, nvml_handle*> handle_by_index;
-  nvml_function<const char*, nvml_handle*> handle_by_uuid;
-  nvml_function<nvml_handle, char*, unsigned> uuid;
-  nvml_function<nvml_handle, nvml_memory_v1*> memory_v1;
-  nvml_function<nvml_handle, nvml_memory_v2*> memory_v2;
-  nvml_function<nvml_handle, nvml_utilization*> utilization;
-  nvml_list_function compute_processes;
-  nvml_list_function graphics_processes;
-  nvml_list_function mps_processes;
-};
 
 [[gnu::cold]] inline std::string describe_nvml_result(nvml_result result) {
   switch (result) {
@@ -99,40 +83,43 @@ struct nvml_api {
   }
 }
 
-[[gnu::cold]] inline nvml_api load_nvml() {
-  nvml_api api;
-  void* library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message per thread
-    api.failure = std::string{"NVML cannot be loaded: "} + dlerror();
-    return api;
-  }
-  api.init.load(library, {"nvmlInit_v2"});
-  api.handle_by_index.load(library, {"nvmlDeviceGetHandleByIndex_v2"});
-  api.uuid.load(library, {"nvmlDeviceGetUUID"});
-  api.handle_by_uuid.load(library, {"nvmlDeviceGetHandleByUUID"});
-  api.memory_v1.load(library, {"nvmlDeviceGetMemoryInfo"});
-  api.memory_v2.load(library, {"nvmlDeviceGetMemoryInfo_v2"});
-  api.utilization.load(library, {"nvmlDeviceGetUtilizationRates"});
-  api.graphics_processes.load(library, {"nvmlDeviceGetGraphicsRunningProcesses_v3",
-                                        "nvmlDeviceGetGraphicsRunningProcesses_v2"});
-  api.compute_processes.load(library, {"nvmlDeviceGetComputeRunningProcesses_v3",
-                                       "nvmlDeviceGetComputeRunningProcesses_v2"});
-  api.mps_processes.load(library, {"nvmlDeviceGetMPSComputeRunningProcesses_v3",
-                                   "nvmlDeviceGetMPSComputeRunningProcesses_v2"});
-  if (const nvml_result result = api.init(); result != nvml_success) {
-    api.failure = "NVML does not start: " + describe_nvml_result(result);
-  }
-  return api;
-}
-
-struct loaded_nvml {
+/// One for the process, which never changes once it is made.
+struct nvml_api {
   static constexpr const char* process_key = "nvml";
-  nvml_api api = load_nvml();
+
+  [[gnu::cold]] nvml_api() {
+    if (library == nullptr) {
+      // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message per thread
+      failure = std::string{"NVML cannot be loaded: "} + dlerror();
+    } else if (const nvml_result result = init(); result != nvml_success) {
+      failure = "NVML does not start: " + describe_nvml_result(result);
+    }
+  }
+
+  /// Why NVML cannot be used; empty if it can.
+  std::string failure;
+  void* library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
+  nvml_function<> init{library, {"nvmlInit_v2"}};
+  nvml_function<unsigned, nvml_handle*> handle_by_index{library, {"nvmlDeviceGetHandleByIndex_v2"}};
+  nvml_function<const char*, nvml_handle*> handle_by_uuid{library, {"nvmlDeviceGetHandleByUUID"}};
+  nvml_function<nvml_handle, char*, unsigned> uuid{library, {"nvmlDeviceGetUUID"}};
+  nvml_function<nvml_handle, nvml_memory_v1*> memory_v1{library, {"nvmlDeviceGetMemoryInfo"}};
+  nvml_function<nvml_handle, nvml_memory_v2*> memory_v2{library, {"nvmlDeviceGetMemoryInfo_v2"}};
+  nvml_function<nvml_handle, nvml_utilization*> utilization{library,
+                                                            {"nvmlDeviceGetUtilizationRates"}};
+  nvml_list_function compute_processes{
+      library,
+      {"nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetComputeRunningProcesses_v2"}};
+  nvml_list_function graphics_processes{
+      library,
+      {"nvmlDeviceGetGraphicsRunningProcesses_v3", "nvmlDeviceGetGraphicsRunningProcesses_v2"}};
+  nvml_list_function mps_processes{
+      library,
+      {"nvmlDeviceGetMPSComputeRunningProcesses_v3", "nvmlDeviceGetMPSComputeRunningProcesses_v2"}};
 };
 
 /// Loads and starts NVML at first use.
-inline const nvml_api& nvml() { return process_wide<loaded_nvml>().api; }
+inline const nvml_api& nvml() { return process_wide<nvml_api>(); }
 
 }  // namespace detail
 VRAMKIT_NAMESPACE_END

@@ -32,7 +32,8 @@ inline std::string format_uuid(const CUuuid& uuid) {
 
 enum class process_list : std::uint8_t { compute, graphics, mps_clients };
 
-/// NVML's view of a CUDA device. Creates no context, and no failure of NVML's is an error.
+/// NVML's view of a CUDA device. It owns nothing and never changes, so it needs no lock. Creates no
+/// context, and no failure of NVML's is an error.
 class nvml_device {
  public:
   /// The two libraries number devices differently, so only the UUID is trusted.
@@ -51,7 +52,7 @@ class nvml_device {
     if (nvml().handle_by_uuid(("MIG-" + text).c_str(), &handle_) == nvml_success) {
       uuid_ = "MIG-" + text;
     } else {
-      failure_ = "NVML does not open device " + text + ": " + describe_nvml_result(result);
+      failure_ = concat({"NVML does not open device ", text, ": ", describe_nvml_result(result)});
     }
   }
 
@@ -81,9 +82,14 @@ class nvml_device {
         list == process_list::compute ? nvml().compute_processes : nvml().mps_processes, handle_);
   }
 
+  /// Empty if NVML does not tell.
+  [[nodiscard, gnu::cold]] process_rows listed(process_list list) const {
+    return processes(list).value.value_or(process_rows{});
+  }
+
   /// Adds those that `rows` lacks: a process that both computes and draws is in two lists.
   [[gnu::cold]] void add_processes(process_list list, process_rows& rows) const {
-    for (const process_memory& row : processes(list).value.value_or(process_rows{})) {
+    for (const process_memory& row : listed(list)) {
       const auto same = [&](const process_memory& known) { return known.pid == row.pid; };
       if (std::none_of(rows.begin(), rows.end(), same)) {
         rows.push_back(row);

@@ -8,8 +8,8 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// A non-blocking stream of the current context, alive for as long as anything shares it.
-class owned_stream : public std::enable_shared_from_this<owned_stream> {
+/// Owns a non-blocking stream of the current context. It never changes, so it needs no lock.
+class owned_stream : public std::enable_shared_from_this<owned_stream>, immovable {
  public:
   owned_stream() {
     pin_this_module();
@@ -20,8 +20,6 @@ class owned_stream : public std::enable_shared_from_this<owned_stream> {
       throw_driver_error(result, "reading a stream's id");
     }
   }
-  owned_stream(const owned_stream&) = delete;
-  owned_stream& operator=(const owned_stream&) = delete;
   ~owned_stream() {
     if (context_.is_alive()) {
       api_->stream_destroy(handle_);

@@ -16,9 +16,7 @@ namespace detail {
 
 [[nodiscard]] inline void* allocate_on_stream_zero(const pool& source, std::size_t bytes,
                                                    std::size_t alignment) {
-  context_of(source).require_alive();
-  const context_scope scope{context_of(source)};
-  const relaxed_capture_scope relaxed;
+  const slow_scope scope{context_of(source)};
   // While a blocking or per-thread stream captures, the caller cannot use the legacy one either.
   if (!accepts_events(CU_STREAM_LEGACY) || !accepts_events(CU_STREAM_PER_THREAD)) {
     return source.allocate(CU_STREAM_PER_THREAD, bytes, alignment);

@@ -20,9 +20,7 @@ inline stream_ref this_threads_stream() noexcept { return CU_STREAM_PER_THREAD; 
 [[nodiscard]] inline void* allocate_for_any_stream(const pool& source, stream_ref stream,
                                                    std::size_t bytes, std::size_t alignment) {
   constexpr const char* action = "a synchronous allocation";
-  context_of(source).require_alive();
-  const context_scope scope{context_of(source)};
-  const relaxed_capture_scope relaxed;
+  const slow_scope scope{context_of(source)};
   refuse_capture({context_of(source), live_handle(stream)}, action,
                  "Allocate before the capture begins, or use a device_buffer");
   void* block = source.allocate(stream, bytes, alignment);

@@ -137,7 +137,7 @@ class allocator_state final : public account {
       if (backing_->has_records_in_doubt()) {
         uses_.declare_whole_context();  // for the stream of the copy
       }
-      ran_or_faulted([&] { return wait_for_kernels(); });
+      fails_from(error_cause::earlier_fault, [&] { wait_for_kernels(); });  // then none runs
       release();
     });
     helper_.reset();
@@ -151,14 +151,13 @@ class allocator_state final : public account {
   }
 
   /// Refuses to wait for a stream that has begun to capture.
-  bool wait_for_kernels() {
+  void wait_for_kernels() {
     constexpr const char* waiting = "waiting for the kernels that use a kernel allocator";
     check(uses_.wait_for_open_streams() ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
           waiting);
     if (uses_.has_unmarked_work()) {
       check(cuda().context_synchronize(), waiting);
     }
-    return true;
   }
 
   [[noreturn]] void refuse(const lack_of_room& lack, std::size_t bytes) const {

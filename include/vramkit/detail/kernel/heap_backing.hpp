@@ -125,19 +125,20 @@ class heap_backing {
   void grow() {
     const mailbox& request = mail_.contents();
     const std::size_t run = receive(request.run_chunks) * chunk_bytes;
-    const std::size_t tail = receive(request.tail_chunks) * chunk_bytes;
+    const std::size_t free_end = receive(request.tail_chunks) * chunk_bytes;
     const std::size_t wanted =
         std::max<std::size_t>(run, receive(request.wanted_chunks) * chunk_bytes);
-    const std::size_t most = wanted + std::max(unit_, (pages_.block_bytes() + wanted - tail) / 16);
+    const std::size_t most =
+        wanted + std::max(unit_, (pages_.block_bytes() + wanted - free_end) / 16);
     if (run > 0) {
       try {
-        extend_or_shed({wanted, most, tail});
+        extend_or_shed({wanted, most, free_end});
         return;
       } catch (const lack_of_room& lack) {  // some can still be served, from all that is idle
         room_taker::shed_for(*ledger_, host_, lack);
       }
     }
-    mail_.grant(pages_.extend({std::max<std::size_t>(run, chunk_bytes), most, tail}));
+    mail_.grant(pages_.extend({std::max<std::size_t>(run, chunk_bytes), most, free_end}));
   }
 
   /// Never waits, since a kernel may be waiting for the answer.

@@ -14,7 +14,7 @@ struct growth_wish {
   std::size_t least_bytes = 0;
   std::size_t most_bytes = 0;
   /// Free at the heap's end, and so not needed again by a step that starts there.
-  std::size_t tail_bytes = 0;
+  std::size_t free_end_bytes = 0;
 };
 
 /// Owns the pages under a heap's blocks and under its records, under `heap_backing`'s lock. Needs
@@ -38,7 +38,7 @@ class heap_pages {
   /// Backs as much as there is room for, or throws `lack_of_room` and changes nothing.
   chunk_run extend(growth_wish wish) {
     const gap site = choose_site(wish);
-    const std::size_t spared = site.offset == blocks_.end_offset() ? wish.tail_bytes : 0;
+    const std::size_t spared = site.offset == blocks_.end_offset() ? wish.free_end_bytes : 0;
     const std::size_t least = whole_pages(subtract_or_zero(wish.least_bytes, spared));
     std::size_t bytes =
         std::min(whole_pages(subtract_or_zero(wish.most_bytes, spared)), site.bytes);
@@ -109,8 +109,8 @@ class heap_pages {
   /// The first gap that trimming left and that is long enough, or else the end.
   [[nodiscard]] gap choose_site(const growth_wish& wish) const {
     const gap top{blocks_.end_offset(), blocks_.addresses().bytes() - blocks_.end_offset()};
-    const bool end_has_room = top.bytes + wish.tail_bytes >= wish.least_bytes && top.bytes > 0;
-    if (end_has_room && 2 * wish.tail_bytes >= wish.least_bytes) {
+    const bool end_has_room = top.bytes + wish.free_end_bytes >= wish.least_bytes && top.bytes > 0;
+    if (end_has_room && 2 * wish.free_end_bytes >= wish.least_bytes) {
       return top;
     }
     std::size_t from = 0;

@@ -12,8 +12,9 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail::kernel {
 
-/// The host's end of the mailbox. The memory is its own and only registered with the driver, so
-/// that it can still be polled after a device reset or while the process exits.
+/// The host's end of the mailbox. It owns the memory, which is only registered with the driver, so
+/// that it can still be polled after a device reset or while the process exits. `heap_backing`'s
+/// lock guards all but `has_request`.
 class host_mailbox : immovable {
  public:
   /// Needs the context to be current, as does the destructor.
@@ -63,10 +64,6 @@ class host_mailbox : immovable {
   }
 
  private:
-  struct free_memory {
-    void operator()(mailbox* mail) const noexcept { std::free(mail); }
-  };
-
   /// Memory that the driver still has pinned is kept, in a chain, since nothing could pin it again.
   void unregister() noexcept {
     if (context_.is_alive() &&
@@ -79,7 +76,7 @@ class host_mailbox : immovable {
 
   const cuda_api* api_ = &cuda();
   context_ref context_{current_context()};
-  std::unique_ptr<mailbox, free_memory> mail_;
+  std::unique_ptr<mailbox, void (*)(void*)> mail_{nullptr, std::free};
   CUdeviceptr device_address_ = 0;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <vramkit/version.hpp>
+#include <vramkit/detail/invariant.hpp>
 
 #include <algorithm>
 #include <chrono>
@@ -13,8 +13,8 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail::kernel {
 
-/// A thread that calls `poll`, ever more seldom while it returns false. It cannot sleep for good,
-/// because a running kernel has no way to wake it.
+/// Owns a thread that calls `poll`, ever more seldom while it returns false. It cannot sleep for
+/// good, because a running kernel has no way to wake it. Its lock guards the time and the flag.
 class poller : immovable {
  public:
   explicit poller(std::function<bool()> poll) : poll_{std::move(poll)} {}

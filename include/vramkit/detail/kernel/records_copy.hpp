@@ -21,7 +21,8 @@ struct alignas(heap_records) raw_line {
 static_assert(std::has_unique_object_representations_v<raw_line>);
 
 /// A heap's records in host memory, to read or change while no kernel uses them. This way the
-/// library needs no kernel of its own. Needs the context to be current.
+/// library needs no kernel of its own. Owns the copy and a stream, for one thread. Needs the
+/// context to be current.
 class records_copy {
  public:
   /// All zero, which is a heap with nothing adopted. Sets `in_doubt` if a copy is queued and cannot

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <vramkit/detail/invariant.hpp>
 #include <vramkit/types/pool_stats.hpp>
 #include <vramkit/types/tag_usage.hpp>
 
@@ -13,12 +14,9 @@ VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
 /// What holds pages, as the ledger sees it: a pool, or something *attached* to one, whose pages
-/// count against that pool's limit. Call these with none of the ledger's locks held.
-class account : public std::enable_shared_from_this<account> {
+/// count against that pool's limit. Each has its own locks: hold none of the ledger's in a call.
+class account : public std::enable_shared_from_this<account>, immovable {
  public:
-  account() = default;
-  account(const account&) = delete;
-  account& operator=(const account&) = delete;
   virtual ~account() = default;
 
   [[nodiscard]] virtual const std::string& name() const noexcept = 0;

@@ -4,7 +4,6 @@
 #include <vramkit/detail/ledger/queried_lines.hpp>
 #include <vramkit/types/device_heap.hpp>
 #include <vramkit/types/memory_report.hpp>
-#include <vramkit/version.hpp>
 
 #include <unistd.h>
 
@@ -51,8 +50,9 @@ inline std::optional<std::ptrdiff_t> unexplained_bytes(const memory_report& line
   return static_cast<std::ptrdiff_t>(*lines.process_bytes) - explained_bytes(lines, page_bytes);
 }
 
-/// What is known about the process's row on one device, beyond the pools' pages. All but `row` need
-/// a current context on that device. Locks nest as: measurement, growth, the row's, the lines'.
+/// What is known about the process's row on one device, beyond the pools' pages. Owns the lines,
+/// under their lock, and the open scopes, under the measurement's. All but `row` need a current
+/// context on that device. Locks nest as: measurement, growth, the row's, the lines'.
 class attribution {
  public:
   attribution(int device, page_count& pages, const std::atomic<std::size_t>& limit)
@@ -63,7 +63,7 @@ class attribution {
   /// The first time in a context, finds the row and gives what it holds a line. A caller that has
   /// just created the context passes the processes as they were listed before.
   [[gnu::cold]] void look(const std::optional<process_rows>& before_creation = {}) {
-    if (with_lines([](const context_lines& known) { return known.looked; })) {
+    if (has_looked()) {
       return;
     }
     if (const auto likely = row_.hold_back_at(*limit_)) {
@@ -80,22 +80,22 @@ class attribution {
       return;
     }
     const auto found = static_cast<std::size_t>(std::max<std::ptrdiff_t>(*rest, 0));
-    with_lines([&](context_lines& known) {
-      if (std::exchange(known.looked, true)) {
-        return;
-      }
-      if (!before_creation) {
-        known.preexisting_bytes = found;
-        return;
-      }
-      // Pages outlive a device reset, and have their own lines.
-      const std::size_t row_before = bytes_of_pid(*before_creation, identity.pid).value_or(0);
-      const std::size_t earlier = std::min(found, subtract_or_zero(row_before, pages_->bytes));
-      known.context_bytes = found - earlier;
-      if (earlier != 0) {
-        known.preexisting_bytes = earlier;
-      }
-    });
+    const std::lock_guard lock{lines_mutex_};
+    context_lines& known = current_lines();
+    if (std::exchange(known.looked, true)) {
+      return;
+    }
+    if (!before_creation) {
+      known.preexisting_bytes = found;
+      return;
+    }
+    // Pages outlive a device reset, and have their own lines.
+    const std::size_t row_before = bytes_of_pid(*before_creation, identity.pid).value_or(0);
+    const std::size_t earlier = std::min(found, subtract_or_zero(row_before, pages_->bytes));
+    known.context_bytes = found - earlier;
+    if (earlier != 0) {
+      known.preexisting_bytes = earlier;
+    }
   }
 
   /// Every line but the pools, `unattributed_bytes` and the card. Waits for no kernel.
@@ -104,12 +104,14 @@ class attribution {
     lines.device = device_;
     const relaxed_capture_scope relaxed;
     fill_queried_lines(lines);
-    with_lines([&](const context_lines& known) {
+    {
+      const std::lock_guard lock{lines_mutex_};
+      const context_lines& known = current_lines();
       lines.heap_bytes = as_charged(known.heap.granted_bytes);
       lines.context_bytes = known.context_bytes;
       lines.preexisting_bytes = known.preexisting_bytes;
       lines.measured = known.measured;
-    });
+    }
     const std::size_t pages_before = pages_->bytes;
     figure<std::size_t> row = row_.bytes();
     if (row.value &&
@@ -152,10 +154,12 @@ class attribution {
 
   /// The heap that the library reserved in the current context; of 0 bytes if there is none.
   device_heap heap() {
-    return with_lines([](const context_lines& known) { return known.heap; });
+    const std::lock_guard lock{lines_mutex_};
+    return current_lines().heap;
   }
   void set_heap(const device_heap& heap) {
-    with_lines([&](context_lines& known) { known.heap = heap; });
+    const std::lock_guard lock{lines_mutex_};
+    current_lines().heap = heap;
   }
 
  private:
@@ -189,9 +193,11 @@ class attribution {
   }
 
   /// Empty until the first look has given what was there a line.
-  std::optional<std::ptrdiff_t> measurable() {
-    return with_lines([](const context_lines& known) { return known.looked; }) ? unexplained()
-                                                                               : std::nullopt;
+  std::optional<std::ptrdiff_t> measurable() { return has_looked() ? unexplained() : std::nullopt; }
+
+  bool has_looked() {
+    const std::lock_guard lock{lines_mutex_};
+    return current_lines().looked;
   }
 
   [[gnu::cold]] static void add_to_line(context_lines& known, const std::string& name,
@@ -207,24 +213,18 @@ class attribution {
 
   void settle_scopes() {
     const auto now = measurable();
-    with_lines([&](context_lines& known) {
-      if (now && known.settled_bytes && !open_scopes_.empty()) {
-        add_to_line(known, *open_scopes_.back(), *now - *known.settled_bytes);
-      } else {
-        known.settled_bytes = now;
-      }
-    });
-  }
-
-  template <class Use>
-  auto with_lines(Use use) -> decltype(use(std::declval<context_lines&>())) {
-    unsigned long long id = 0;
-    check(cuda().context_id(current_context(), &id), "reading the context's id");
     const std::lock_guard lock{lines_mutex_};
-    return use(lines_of(id));
+    context_lines& known = current_lines();
+    if (now && known.settled_bytes && !open_scopes_.empty()) {
+      add_to_line(known, *open_scopes_.back(), *now - *known.settled_bytes);
+    } else {
+      known.settled_bytes = now;
+    }
   }
 
-  [[gnu::noinline]] context_lines& lines_of(unsigned long long id) {
+  /// Needs the lines' lock.
+  [[gnu::cold]] context_lines& current_lines() {
+    const unsigned long long id = context_ref{current_context()}.id();
     for (context_lines& known : by_context_) {
       if (known.context_id == id) {
         return known;
@@ -246,8 +246,8 @@ class attribution {
   std::list<context_lines> by_context_;
 };
 
-/// Watches how much the row moves beyond what the other lines explain. Measurements on one device
-/// take turns and may nest, so no byte is on two lines. Needs a current context on the device.
+/// Watches how much the row moves beyond what the other lines explain. It holds the measuring lock
+/// for life and may nest, so no byte is on two lines. Needs a current context on the device.
 class measurement {
  public:
   [[gnu::cold]] explicit measurement(attribution& lines)
@@ -262,8 +262,8 @@ class measurement {
   /// Adds to the report's line of that name.
   void add_to_line(const std::string& name, std::ptrdiff_t bytes) const {
     if (bytes != 0) {
-      lines_->with_lines(
-          [&](attribution::context_lines& known) { attribution::add_to_line(known, name, bytes); });
+      const std::lock_guard lock{lines_->lines_mutex_};
+      attribution::add_to_line(lines_->current_lines(), name, bytes);
     }
   }
 

@@ -31,20 +31,7 @@ inline void require_room(room left, std::size_t bytes) {
   }
 }
 
-/// Returns `step()`, or false if a graph capture rules it out.
-template <class Step>
-bool unless_capturing(const Step& step) {
-  try {
-    return step();
-  } catch (const error& failure) {
-    if (failure.cause() != error_cause::capturing) {
-      throw;
-    }
-    return false;
-  }
-}
-
-/// Some of a device's accounts, which it keeps alive.
+/// Some of a device's accounts, which it keeps alive. It never changes, so it needs no lock.
 class account_group {
  public:
   /// All, or only those under `pool`'s limit.
@@ -84,7 +71,7 @@ class account_group {
   bool synchronize() const {
     bool waited = false;
     for (const auto& member : members_) {
-      waited = unless_capturing([&] { return member->synchronize(); }) || waited;
+      fails_from(error_cause::capturing, [&] { waited = member->synchronize() || waited; });
     }
     return waited;
   }
@@ -103,7 +90,7 @@ inline void shed_excess(device_ledger& ledger) {
 }
 
 /// Who wants room. One that has idle memory of its own overrides the remedies, each of which says
-/// whether another try is worth it.
+/// whether another try is worth it. It owns nothing, and serves one request on one thread.
 class room_taker : immovable {
  public:
   /// `pool` is the account whose limit applies, if any. `self` is left to the remedies.
@@ -166,7 +153,7 @@ class room_taker : immovable {
     }
     bool waited = false;
     if (++waits_ <= max_waits && may_wait_) {
-      waited = unless_capturing([this] { return wait_for_own_work(); });
+      fails_from(error_cause::capturing, [&] { waited = wait_for_own_work(); });
       waited = others.synchronize() || waited;
     }
     // Even with nothing to wait for, the first look may have found work that has just finished.

@@ -12,19 +12,13 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// This process's row in nvidia-smi, on one device: proved once, then read by its id.
+/// This process's row in nvidia-smi, on one device: proved once, then read by its id. Owns that
+/// proof, under its lock, and NVML's view of the card, which never changes.
 class own_row {
  public:
-  explicit own_row(int device) : device_{device} {}
+  explicit own_row(int device) : device_{device}, card_{device} {}
 
-  /// NVML is not started before the first call.
-  [[gnu::cold]] const nvml_device& card() {
-    const std::lock_guard lock{card_mutex_};
-    if (!card_) {
-      card_.emplace(device_);
-    }
-    return *card_;
-  }
+  [[nodiscard]] const nvml_device& card() const noexcept { return card_; }
 
   /// Looks for the row unless it is known, holding `growth` so that no pool disturbs the probe.
   /// Needs a current context on the device, and relaxed capture mode.
@@ -54,10 +48,8 @@ class own_row {
     if (settled()) {
       return std::nullopt;
     }
-    const auto rows = card().processes(process_list::compute).value.value_or(process_rows{});
-    const bool alone =
-        rows.size() == 1 &&
-        card().processes(process_list::mps_clients).value.value_or(process_rows{}).empty();
+    const auto rows = card_.listed(process_list::compute);
+    const bool alone = rows.size() == 1 && card_.listed(process_list::mps_clients).empty();
     const auto likely = alone ? rows.front().bytes : std::nullopt;
     if (!likely || *likely > limit ||
         limit - *likely >= probe_pages::most_pages * probe_pages::page_bytes) {
@@ -73,7 +65,7 @@ class own_row {
     if (!identity_.is_known()) {
       return answer::absent(identity_.reason);
     }
-    const auto rows = card().processes(identity_.list);
+    const auto rows = card_.processes(identity_.list);
     if (!rows.value) {
       return answer::absent(rows.reason);
     }
@@ -89,15 +81,13 @@ class own_row {
     if (!identity_.is_known()) {
       return {};
     }
-    process_rows rows = card().processes(identity_.list).value.value_or(process_rows{});
-    card().add_processes(process_list::graphics, rows);
-    process_rows known;
-    for (const process_memory& row : rows) {
-      if (row.bytes && row.pid != identity_.pid) {
-        known.push_back(row);
-      }
-    }
-    return largest_first(known);
+    process_rows rows = card_.listed(identity_.list);
+    card_.add_processes(process_list::graphics, rows);
+    const auto unwanted = [&](const process_memory& row) {
+      return !row.bytes || row.pid == identity_.pid;
+    };
+    rows.erase(std::remove_if(rows.begin(), rows.end(), unwanted), rows.end());
+    return largest_first(rows);
   }
 
  private:
@@ -105,7 +95,7 @@ class own_row {
 
   /// Empty if there is none.
   [[gnu::cold]] std::string obstacle_to_probing(bool frees_without_waiting) {
-    const auto rows = card().processes(process_list::compute);
+    const auto rows = card_.processes(process_list::compute);
     if (!rows.value) {
       return rows.reason;
     }
@@ -125,13 +115,11 @@ class own_row {
                                   describe_result(cuda(), result));
     }
     --probes_left_;
-    return probe_for_row(card(), device_, pages);
+    return probe_for_row(card_, device_, pages);
   }
 
   int device_;
-  std::mutex card_mutex_;
-  std::optional<nvml_device> card_;
-
+  nvml_device card_;
   /// Held during a probe, so that no reader sees its pages.
   std::mutex mutex_;
   row_identity identity_ = row_identity::absent("this process's row has not been looked for");

@@ -16,19 +16,14 @@ constexpr std::size_t as_charged(std::size_t bytes) { return round_up(bytes, 2_M
 
 /// Every thread that could be resident at once has a stack, whether or not any kernel runs.
 inline CUresult query_stacks(int device, std::size_t& bytes) {
-  std::size_t per_thread = 0;
-  int processors = 0;
-  int threads = 0;
-  CUresult result = cuda().context_get_limit(&per_thread, CU_LIMIT_STACK_SIZE);
-  if (result == CUDA_SUCCESS) {
-    result = cuda().device_attribute(&processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+  CUresult result = cuda().context_get_limit(&bytes, CU_LIMIT_STACK_SIZE);
+  for (const auto factor : {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                            CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR}) {
+    int count = 0;
+    result = result == CUDA_SUCCESS ? cuda().device_attribute(&count, factor, device) : result;
+    bytes *= static_cast<std::size_t>(count);
   }
-  if (result == CUDA_SUCCESS) {
-    result = cuda().device_attribute(&threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
-                                     device);
-  }
-  bytes = as_charged(per_thread * static_cast<std::size_t>(processors) *
-                     static_cast<std::size_t>(threads));
+  bytes = as_charged(bytes);
   return result;
 }
 
@@ -52,8 +47,8 @@ inline CUresult query_graphs(int device, std::size_t& bytes) {
   const auto ask = [&](auto query, const char* what) -> std::optional<std::size_t> {
     std::size_t bytes = 0;
     if (const CUresult result = query(report.device, bytes); result != CUDA_SUCCESS) {
-      report.notes.push_back(std::string{"the driver does not tell the size of "} + what + ": " +
-                             describe_result(cuda(), result));
+      report.notes.push_back(concat(
+          {"the driver does not tell the size of ", what, ": ", describe_result(cuda(), result)}));
       return std::nullopt;
     }
     return bytes;

@@ -27,7 +27,8 @@ inline bool device_flag(int device, CUdevice_attribute attribute) {
   return cuda().device_attribute(&value, attribute, device) == CUDA_SUCCESS && value != 0;
 }
 
-/// Memory that is only there to be seen in the row. Needs a current context on the device.
+/// Owns memory that is only there to be seen in the row, under `own_row`'s lock. Needs a current
+/// context on the device.
 class probe_pages : immovable {
  public:
   static constexpr std::size_t page_bytes = 2_MiB;
@@ -78,12 +79,9 @@ class row_followers {
     for (std::size_t now = 0; now < rows.size(); ++now) {
       const unsigned pid = rows[now].pid;
       const auto before = bytes_of_pid(last_, pid);
-      if (before && bytes_of_pid(rows, pid) == *before + held_now - held_before) {
-        std::size_t then = 0;
-        while (last_[then].pid != pid) {
-          ++then;
-        }
-        streaks[now] = streaks_[then] + 1;
+      const bool follows = before && bytes_of_pid(rows, pid) == *before + held_now - held_before;
+      for (std::size_t then = 0; follows && then < last_.size(); ++then) {
+        streaks[now] += last_[then].pid == pid ? streaks_[then] + 1 : 0;
       }
     }
     streaks_.swap(streaks);
@@ -135,10 +133,7 @@ struct row_identity {
   const bool has_clients = clients && !clients->empty();
   const bool may_be_client = has_clients || !clients || device_flag(device, mps_enabled);
 
-  const auto read = [&](process_list list) {
-    return card.processes(list).value.value_or(process_rows{});
-  };
-  row_followers in_compute{read(process_list::compute)};
+  row_followers in_compute{card.listed(process_list::compute)};
   row_followers in_clients{clients.value_or(process_rows{})};
   for (std::size_t move = 0; move < dice.size(); ++move) {
     const std::size_t before = pages.count();
@@ -148,9 +143,9 @@ struct row_identity {
       return row_identity::absent("the card filled up while this process's row was being told");
     }
     constexpr std::size_t page = probe_pages::page_bytes;
-    in_compute.observe(read(process_list::compute), before * page, now * page);
+    in_compute.observe(card.listed(process_list::compute), before * page, now * page);
     if (has_clients) {
-      in_clients.observe(read(process_list::mps_clients), before * page, now * page);
+      in_clients.observe(card.listed(process_list::mps_clients), before * page, now * page);
     }
     if (const auto pid = in_clients.proven_pid()) {
       return row_identity::of(process_list::mps_clients, *pid);

@@ -12,18 +12,28 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-inline const char* describe_bound(memory_bound bound) noexcept {
+struct bound_words {
+  const char* name;
+  const char* advice;
+};
+
+inline bound_words words_for(memory_bound bound) noexcept {
   switch (bound) {
     case memory_bound::pool_limit:
-      return "the pool's limit";
+      return {"the pool's limit", "Free some blocks, ask for less, or raise the pool's limit"};
     case memory_bound::process_limit:
-      return "the process's limit";
+      return {"the process's limit",
+              "Free some blocks, ask for less, or raise the limit; vramkit::report() shows what "
+              "else counts against it"};
     case memory_bound::device_memory:
-      return "the device's free memory";
+      return {"the device's free memory",
+              "Free some blocks or ask for less; vramkit::report() shows what else this process "
+              "holds, and nvidia-smi who else is on the card"};
     case memory_bound::address_space:
       break;
   }
-  return "the address space that the driver grants";
+  return {"the address space that the driver grants",
+          "Raise the limit on virtual memory (ulimit -v), or use pool_backend::segments"};
 }
 
 inline const char* advice_for(const memory_shortage& shortage) noexcept {
@@ -34,19 +44,7 @@ inline const char* advice_for(const memory_shortage& shortage) noexcept {
     return "There is enough free space, but it is scattered between live blocks that pin their "
            "pages: free or reallocate the long-lived ones, or ask for smaller pieces";
   }
-  switch (shortage.bound) {
-    case memory_bound::pool_limit:
-      return "Free some blocks, ask for less, or raise the pool's limit";
-    case memory_bound::process_limit:
-      return "Free some blocks, ask for less, or raise the limit; vramkit::report() shows what "
-             "else counts against it";
-    case memory_bound::device_memory:
-      return "Free some blocks or ask for less; vramkit::report() shows what else this process "
-             "holds, and nvidia-smi who else is on the card";
-    case memory_bound::address_space:
-      break;
-  }
-  return "Raise the limit on virtual memory (ulimit -v), or use pool_backend::segments";
+  return words_for(shortage.bound).advice;
 }
 
 /// The first few of `items` that `describe` has words for, as a sentence.
@@ -79,13 +77,14 @@ struct refused_request {
 };
 
 [[gnu::cold]] inline std::string describe_pool(const std::string& name) {
-  return name.empty() ? "the pool" : "pool \"" + printable(name) + '"';
+  return name.empty() ? "the pool" : concat({"pool \"", printable(name), "\""});
 }
 
 /// `name` reads as "the pool".
 [[gnu::cold]] inline std::string describe_request(const std::string& name, int device,
                                                   std::size_t bytes) {
-  return name + " on device " + std::to_string(device) + " was asked for " + format_bytes(bytes);
+  return concat(
+      {name, " on device ", std::to_string(device), " was asked for ", format_bytes(bytes)});
 }
 
 /// The accounts' largest tags, added up by name.
@@ -99,8 +98,9 @@ struct refused_request {
     }
   }
   return name_the_largest("Largest tags: ", sum.list(), [](const tag_usage& tag) {
-    return tag.in_use_bytes > 0 ? '"' + printable(tag.name) + "\" " + format_bytes(tag.in_use_bytes)
-                                : "";
+    return tag.in_use_bytes > 0
+               ? concat({"\"", printable(tag.name), "\" ", format_bytes(tag.in_use_bytes)})
+               : "";
   });
 }
 
@@ -131,11 +131,11 @@ struct refused_request {
                              : refused.pool->stats().limit_bytes;
   shortage.device_free_bytes = device_ledger::free_bytes();
 
-  std::string text = "out of memory: " + refused.what + ", which would pass ";
+  std::string text = concat(
+      {"out of memory: ", refused.what, ", which would pass ", words_for(refused.bound).name});
   const auto add = [&text](const char* before, std::size_t bytes, const char* after = "") {
     text.append(before).append(format_bytes(bytes)).append(after);
   };
-  text += describe_bound(refused.bound);
   if (refused.pool == nullptr && refused.bound == memory_bound::process_limit) {
     add(" of ", shortage.limit_bytes.value_or(0));
   }
@@ -158,7 +158,7 @@ struct refused_request {
   text += refused.remark;
   text += describe_tags(is_the_pools_own ? under_limit : account_group{ledger});
   text += name_the_largest("Also on the card: ", ledger.neighbours(), [](const auto& other) {
-    return "pid " + std::to_string(other.pid) + " " + format_bytes(other.bytes.value_or(0));
+    return concat({"pid ", std::to_string(other.pid), " ", format_bytes(other.bytes.value_or(0))});
   });
   text += refused.advice != nullptr ? refused.advice : advice_for(shortage);
   throw out_of_memory{shortage, text + "."};

@@ -80,9 +80,7 @@ class tag_counts {
   /// Afterwards `add` cannot fail for that tag.
   [[gnu::cold]] void open(const tag_name& tag) {
     const std::lock_guard lock{mutex_};
-    while (by_id_.size() <= tag.id) {
-      by_id_.push_back({});
-    }
+    by_id_.resize(std::max<std::size_t>(by_id_.size(), tag.id + 1));
     if (by_id_[tag.id].name.empty()) {
       by_id_[tag.id].name = tag.text;
     }
@@ -105,22 +103,18 @@ class tag_counts {
   /// The tags that ever had a block, with the most in use first.
   [[nodiscard, gnu::cold]] std::vector<tag_usage> list() const {
     const std::lock_guard lock{mutex_};
-    std::vector<std::size_t> ids;
-    for (std::size_t id = 0; id < by_id_.size(); ++id) {
-      if (by_id_[id].peak_bytes > 0) {
-        ids.push_back(id);
+    std::vector<tag_usage> used;
+    for (const tag_usage& usage : by_id_) {
+      if (usage.peak_bytes > 0) {
+        used.push_back(usage);
       }
     }
-    std::sort(ids.begin(), ids.end(), [&](std::size_t a, std::size_t b) {
-      const tag_usage& first = by_id_[a];
-      const tag_usage& second = by_id_[b];
-      return first.in_use_bytes != second.in_use_bytes ? first.in_use_bytes > second.in_use_bytes
-                                                       : first.name < second.name;
-    });
-    std::vector<tag_usage> used(ids.size());
-    for (std::size_t i = 0; i < ids.size(); ++i) {
-      used[i] = by_id_[ids[i]];
-    }
+    const auto before = [](const tag_usage& a, const tag_usage& b) {
+      return a.in_use_bytes != b.in_use_bytes ? a.in_use_bytes > b.in_use_bytes : a.name < b.name;
+    };
+    // Far less to compile than std::sort.
+    std::make_heap(used.begin(), used.end(), before);
+    std::sort_heap(used.begin(), used.end(), before);
     return used;
   }
 

@@ -17,7 +17,7 @@ CUstream live_handle(stream_ref stream);
 CUstream handle_here(CUstream handle, std::uint64_t thread) noexcept;
 
 /// A stream remembered for later, and perhaps for another thread. Shares a `vramkit::stream`.
-/// Binding asks the driver nothing.
+/// Binding asks the driver nothing. Whatever holds it guards it.
 class bound_stream {
  public:
   bound_stream() noexcept = default;

@@ -37,13 +37,14 @@ inline bool is_default_stream(CUstream handle) noexcept {
 
 /// False if an event or a wait on the stream would land in a graph or ruin one. The legacy stream
 /// is in that state while any blocking stream captures. Needs the stream's context to be current.
-inline bool accepts_events(CUstream handle) {
+inline bool accepts_events(CUstream handle,
+                           const char* action = "asking whether a stream is capturing") {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUresult result = cuda().stream_is_capturing(handle, &status);
   if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
     return false;
   }
-  check(result, "asking whether a stream is capturing");
+  check(result, action);
   return status == CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
@@ -65,7 +66,7 @@ inline bool stayed_out_of_graphs(CUevent event, CUstream handle) {
 
 /// Tells the domain of a stream in one context, whose default streams are the ones meant. Only
 /// these outlive a reset, so only they need a check for one: any other stream is then new to the
-/// pool.
+/// pool. It owns nothing and never changes, so it needs no lock.
 class domain_reader {
  public:
   explicit domain_reader(const context_ref& context) : context_{context} {}

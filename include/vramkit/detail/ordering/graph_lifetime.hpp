@@ -3,24 +3,27 @@
 #include <vramkit/detail/driver/context.hpp>
 #include <vramkit/detail/process_wide.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
-#include <utility>
+#include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
 /// Says when a captured graph can no longer run: it, its clones and their executables have been
-/// destroyed, and their last launch has ended. The driver tells us through a user object.
+/// destroyed, and their last launch has ended. The driver tells us through a user object. Owns
+/// that object until the graph takes it. Only an atomic changes once it is shared, so it has no
+/// lock.
 class graph_lifetime {
  public:
   /// Owns each lifetime until the driver has called back. Its lock guards the list.
   struct registry {
     static constexpr const char* process_key = "graph_lifetimes";
     std::mutex mutex;
-    std::shared_ptr<graph_lifetime> newest;
+    std::vector<std::shared_ptr<const graph_lifetime>> known;
     std::atomic<std::uint64_t> ended{0};
   };
 
@@ -37,18 +40,16 @@ class graph_lifetime {
     }
     auto& all = process_wide<registry>();
     const std::lock_guard lock{all.mutex};
-    for (std::shared_ptr<graph_lifetime>* link = &all.newest; *link;) {
-      if ((*link)->is_gone()) {
-        *link = std::exchange((*link)->older_, nullptr);
-      } else if ((*link)->capture_id_ == id) {
-        return *link;
-      } else {
-        link = &(*link)->older_;
+    const auto gone = [](const auto& old) { return old->is_gone(); };
+    all.known.erase(std::remove_if(all.known.begin(), all.known.end(), gone), all.known.end());
+    for (const auto& earlier : all.known) {
+      if (earlier->capture_id_ == id) {
+        return earlier;
       }
     }
     auto made = std::make_shared<graph_lifetime>();
     made->capture_id_ = id;
-    made->older_ = std::exchange(all.newest, made);
+    all.known.push_back(made);
     made->attach_to(graph);
     return made;
   }
@@ -82,7 +83,6 @@ class graph_lifetime {
   registry* registry_ = &process_wide<registry>();
   std::atomic<bool> gone_{false};
   cuuint64_t capture_id_ = 0;
-  std::shared_ptr<graph_lifetime> older_;
 };
 
 }  // namespace detail

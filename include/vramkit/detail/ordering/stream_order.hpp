@@ -48,16 +48,14 @@ inline void require_stream_of(CUcontext context, stream_ref stream) {
 /// when any use of it would ruin that capture.
 inline bool is_capturing(located_stream stream, const char* action) {
   const context_scope scope{stream.context};
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  const CUresult result = cuda().stream_is_capturing(stream.handle, &status);
-  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+  const bool capturing = !accepts_events(stream.handle, action);
+  if (capturing && stream.handle == CU_STREAM_LEGACY) {
     throw error{error_cause::capturing,
                 std::string{action} + " needs the legacy default stream, which cannot be used " +
                     "while a blocking stream captures a graph",
-                result};
+                CUDA_ERROR_STREAM_CAPTURE_IMPLICIT};
   }
-  check(result, action);
-  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+  return capturing;
 }
 
 inline void refuse_capture(located_stream stream, const char* action, const char* advice) {

@@ -28,8 +28,9 @@ struct ledgers {
 
   std::mutex mutex;
   std::vector<device_ledger*> by_device;  // null until used, and never destroyed
-  /// The process that reports at its exit, which its forked children must not.
+  /// The processes that report and list leaks at their exit, which their forked children must not.
   pid_t reporter = 0;
+  std::atomic<pid_t> leak_lister{0};
 };
 
 template <class Visitor>
@@ -123,15 +124,9 @@ inline device_ledger& ledger_of(std::optional<int> device) {
   }
 }
 
-struct leak_lister {
-  static constexpr const char* process_key = "leak_lister";
-  /// The process that lists them, which its forked children must not.
-  std::atomic<pid_t> process{0};
-};
-
 [[gnu::cold]] inline void list_leaks(int /*status*/, void* /*unused*/) noexcept {
   try {
-    if (process_wide<leak_lister>().process == getpid()) {
+    if (process_wide<ledgers>().leak_lister == getpid()) {
       for_each_ledger([](const device_ledger& ledger) {
         for (const auto& source : ledger.accounts()) {
           print_leaks(*source, ledger.device());
@@ -155,7 +150,7 @@ struct leak_lister {
 }
 
 inline void list_leaks_at_exit() {
-  if (process_wide<leak_lister>().process.exchange(getpid()) == 0) {
+  if (process_wide<ledgers>().leak_lister.exchange(getpid()) == 0) {
     pin_this_module();
     after_destructors = list_leaks;
   }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <vramkit/types/memory_report.hpp>
-#include <vramkit/version.hpp>
 
 #include <cstddef>
 #include <optional>

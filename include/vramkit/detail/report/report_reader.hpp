@@ -2,6 +2,7 @@
 
 #include <vramkit/detail/ledger/device_ledger.hpp>
 #include <vramkit/detail/process_wide.hpp>
+#include <vramkit/detail/text.hpp>
 #include <vramkit/types/memory_report.hpp>
 
 #include <algorithm>
@@ -59,9 +60,10 @@ struct pinned_figures {
       report = read_lines(ledger);
       has_lines = true;
       if (!report.process_bytes && ledger.process_limit()) {
-        report.notes.push_back("without the row, the limit holds by vramkit's own count, now " +
-                               format_bytes(ledger.lines().limited_bytes(report)) +
-                               ", which may leave out the context and other libraries' memory");
+        report.notes.push_back(
+            concat({"without the row, the limit holds by vramkit's own count, now ",
+                    format_bytes(ledger.lines().limited_bytes(report)),
+                    ", which may leave out the context and other libraries' memory"}));
       }
       if (!card.value) {
         cuda_free = device_ledger::free_bytes();

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <optional>
 #include <string>
+#include <string_view>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
@@ -16,25 +17,23 @@ namespace detail {
 /// Figures come first, so that they line up whatever the names are.
 class report_table {
  public:
-  explicit report_table(const std::string& title) { write("MiB", title); }
+  explicit report_table(std::string_view title) { write("MiB", title); }
 
-  /// Rounds the running sum and not the line, so that the printed figures add up exactly.
-  template <class Bytes>
-  [[gnu::cold]] void add(std::optional<Bytes> bytes, const std::string& source,
-                         const std::string& name) {
+  /// Rounds the running sum and not the line, so that the printed figures add up exactly. `source`
+  /// has eight letters at most.
+  [[gnu::cold]] void add(std::optional<std::ptrdiff_t> bytes, std::string_view source,
+                         std::string_view name, std::string_view part = {}) {
     const std::ptrdiff_t before = hundredths(sum_);
-    sum_ += static_cast<std::ptrdiff_t>(bytes.value_or(0));
-    write(bytes ? format(hundredths(sum_) - before) : "n/a", labelled(source, name));
+    sum_ += bytes.value_or(0);
+    write(bytes ? format(hundredths(sum_) - before) : "n/a",
+          concat({source, std::string(10 - source.size(), ' '), name, part}));
   }
 
-  [[gnu::cold]] void total(std::optional<std::size_t> bytes, const std::string& name) {
-    text_ += std::string(figure_width, '-') + '\n';
-    write(bytes ? format(hundredths(static_cast<std::ptrdiff_t>(*bytes))) : "n/a", name);
-  }
+  void rule() { text_.append(figure_width, '-') += '\n'; }
 
-  [[gnu::cold]] void limit(std::size_t bytes) {
-    write(format(hundredths(static_cast<std::ptrdiff_t>(std::min(bytes, max_request_bytes)))),
-          "its limit");
+  /// A line that is no term of the sum.
+  [[gnu::cold]] void state(std::optional<std::ptrdiff_t> bytes, std::string_view name) {
+    write(bytes ? format(hundredths(*bytes)) : "n/a", name);
   }
 
   [[nodiscard]] const std::string& text() const noexcept { return text_; }
@@ -49,18 +48,13 @@ class report_table {
 
   [[gnu::cold]] static std::string format(std::ptrdiff_t hundredths) {
     const std::ptrdiff_t size = std::abs(hundredths);
-    return (hundredths < 0 ? "-" : "") + std::to_string(size / 100) + "." +
-           std::to_string(100 + (size % 100)).substr(1);
+    return concat({hundredths < 0 ? "-" : "", std::to_string(size / 100),
+                   size % 100 < 10 ? ".0" : ".", std::to_string(size % 100)});
   }
 
-  static std::string labelled(std::string source, const std::string& name) {
-    source.resize(10, ' ');
-    return source + name;
-  }
-
-  [[gnu::cold]] void write(const std::string& figure, const std::string& label) {
+  [[gnu::cold]] void write(std::string_view figure, std::string_view label) {
     text_.append(subtract_or_zero(figure_width, figure.size()), ' ');
-    text_ += figure + "  " + printable(label) + '\n';
+    text_ += concat({figure, "  ", printable(label), "\n"});
   }
 
   std::string text_;
@@ -69,40 +63,39 @@ class report_table {
 
 [[gnu::cold]] inline std::string describe_card(const card_memory& card) {
   const auto part = [](std::optional<std::size_t> bytes, const char* name) {
-    return bytes ? ", " + std::to_string(round_up(*bytes, 1_MiB) / 1_MiB) + " " + name : "";
+    return bytes ? concat({", ", std::to_string(round_up(*bytes, 1_MiB) / 1_MiB), " ", name}) : "";
   };
   const bool with_reserved = card.source == card_source::nvml_v1;
-  return std::string{"whole card"} + (card.source == card_source::cuda ? ", as CUDA sees it" : "") +
-         ": " + std::to_string(card.total_bytes / 1_MiB) + " MiB" +
-         part(card.used_bytes, with_reserved ? "used (including reserved memory)" : "used") +
-         part(card.reserved_bytes, "reserved") + part(card.free_bytes, "free") + '\n';
+  return concat({"whole card", card.source == card_source::cuda ? ", as CUDA sees it: " : ": ",
+                 std::to_string(card.total_bytes / 1_MiB), " MiB",
+                 part(card.used_bytes, with_reserved ? "used (including reserved memory)" : "used"),
+                 part(card.reserved_bytes, "reserved"), part(card.free_bytes, "free"), "\n"});
 }
 
 [[gnu::cold]] inline std::string label_of(const pool_line& pool) {
-  return pool.name.empty() ? "pool" : "pool \"" + printable(pool.name) + '"';
+  return pool.name.empty() ? "pool" : concat({"pool \"", printable(pool.name), "\""});
 }
 
 /// What is no term of the table's sum: the pool's peak, and its tags.
 [[gnu::cold]] inline std::string describe_use(const pool_line& pool) {
   std::string text =
-      label_of(pool) + " held at most " + format_bytes(pool.stats.peak_held_bytes) + '\n';
+      concat({label_of(pool), " held at most ", format_bytes(pool.stats.peak_held_bytes), "\n"});
   for (const tag_usage& tag : pool.tags) {
-    text += "  tag \"" + printable(tag.name) + "\": " + format_bytes(tag.in_use_bytes) +
-            " in use, at most " + format_bytes(tag.peak_bytes) + '\n';
+    text += concat({"  tag \"", printable(tag.name), "\": ", format_bytes(tag.in_use_bytes),
+                    " in use, at most ", format_bytes(tag.peak_bytes), "\n"});
   }
   return text;
 }
 
 [[gnu::cold]] inline std::string format_report(const memory_report& report) {
-  report_table table{"device " + std::to_string(report.device) + ", " + report.device_name};
+  report_table table{concat({"device ", std::to_string(report.device), ", ", report.device_name})};
   for (const pool_line& line : report.pools) {
     const std::string pool = label_of(line);
-    const pool_stats& stats = line.stats;
-    table.add(std::optional{stats.in_use_bytes}, "counted", pool + ": in use");
-    table.add(std::optional{stats.rounding_bytes}, "counted", pool + ": rounding");
-    table.add(std::optional{stats.idle_bytes}, "counted", pool + ": idle");
+    table.add(line.stats.in_use_bytes, "counted", pool, ": in use");
+    table.add(line.stats.rounding_bytes, "counted", pool, ": rounding");
+    table.add(line.stats.idle_bytes, "counted", pool, ": idle");
   }
-  table.add(std::optional{report.heap_bytes}, "counted", "in-kernel heap");
+  table.add(report.heap_bytes, "counted", "in-kernel heap");
   table.add(report.stack_bytes, "queried", "thread stacks");
   table.add(report.async_pool_bytes, "queried", "cudaMallocAsync pool");
   table.add(report.graph_node_bytes, "queried", "graph memory");
@@ -113,12 +106,13 @@ class report_table {
     table.add(report.preexisting_bytes, "measured", "there before vramkit first looked");
   }
   for (const measured_line& line : report.measured) {
-    table.add(std::optional{line.bytes}, "measured", line.name);
+    table.add(line.bytes, "measured", line.name);
   }
   table.add(report.unattributed_bytes, "the rest", "unattributed");
-  table.total(report.process_bytes, "this process in nvidia-smi");
+  table.rule();
+  table.state(report.process_bytes, "this process in nvidia-smi");
   if (report.limit_bytes) {
-    table.limit(*report.limit_bytes);
+    table.state(std::min(*report.limit_bytes, max_request_bytes), "its limit");
   }
 
   std::string text = table.text() + describe_card(report.card);
@@ -126,12 +120,12 @@ class report_table {
     text += pool.stats.peak_held_bytes == 0 ? "" : describe_use(pool);
   }
   if (const pinned_line& pinned = report.pinned_host; pinned.peak_held_bytes > 0) {
-    text += "pinned host memory, outside the row: " + format_bytes(pinned.in_use_bytes) +
-            " in use, " + format_bytes(pinned.held_bytes) + " held, at most " +
-            format_bytes(pinned.peak_held_bytes) + '\n';
+    text += concat({"pinned host memory, outside the row: ", format_bytes(pinned.in_use_bytes),
+                    " in use, ", format_bytes(pinned.held_bytes), " held, at most ",
+                    format_bytes(pinned.peak_held_bytes), "\n"});
   }
   for (const std::string& note : report.notes) {
-    text += "n/a: " + note + '\n';
+    text += concat({"n/a: ", note, "\n"});
   }
   return text;
 }
