@@ -5,25 +5,6 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-void copy_region(const untyped_range& source, const untyped_range& destination,
-                 const pitched_region& region, const transfer_mode& mode);
-void copy_all(const untyped_range& source, const untyped_range& destination,
-              const transfer_mode& mode);
-
-}  // namespace detail
-VRAMKIT_NAMESPACE_END
-
-#if VRAMKIT_HAS_DEFINITIONS
-#include <vramkit/detail/buffer/bounds.hpp>
-#include <vramkit/detail/buffer/transfer.hpp>
-
-#include <cstddef>
-#include <stdexcept>
-#include <string>
-
-VRAMKIT_NAMESPACE_BEGIN
-namespace detail {
-
 /// Rows in ascending order that do not overlap each other; sizes in bytes.
 struct byte_rows {
   CUdeviceptr first;
@@ -54,9 +35,23 @@ inline bool rows_overlap(const byte_rows& a, const byte_rows& b) noexcept {
   return false;
 }
 
-inline void enqueue_copy(CUdeviceptr from, CUdeviceptr to, std::size_t bytes, CUstream stream) {
-  check(cuda().copy_async(to, from, bytes, stream), "copying");
-}
+void copy_region(const untyped_range& source, const untyped_range& destination,
+                 const pitched_region& region, const transfer_mode& mode);
+void copy_all(const untyped_range& source, const untyped_range& destination,
+              const transfer_mode& mode);
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END
+
+#if VRAMKIT_HAS_DEFINITIONS
+#include <vramkit/detail/buffer/bounds.hpp>
+#include <vramkit/detail/buffer/transfer.hpp>
+
+#include <stdexcept>
+#include <string>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
 
 inline void enqueue_rows(const byte_rows& from, const byte_rows& to, CUstream stream) {
   if (from.pitch == from.width && to.pitch == to.width) {

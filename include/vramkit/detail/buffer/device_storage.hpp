@@ -15,7 +15,8 @@ class device_storage {
   device_storage() noexcept = default;
   device_storage(std::size_t bytes, std::size_t alignment, buffer_home home);
   device_storage(device_storage&& other) noexcept { swap(other); }
-  device_storage& operator=(device_storage taken) noexcept {
+  device_storage& operator=(device_storage&& other) noexcept {
+    device_storage taken{std::move(other)};
     swap(taken);
     return *this;
   }

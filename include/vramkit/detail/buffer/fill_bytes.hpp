@@ -11,7 +11,8 @@ void fill_all(const untyped_range& destination, const void* value, const transfe
 VRAMKIT_NAMESPACE_END
 
 #if VRAMKIT_HAS_DEFINITIONS
-#include <vramkit/detail/buffer/copy_bytes.hpp>
+#include <vramkit/detail/buffer/bounds.hpp>
+#include <vramkit/detail/buffer/transfer.hpp>
 
 #include <cstddef>
 #include <cstring>

@@ -19,7 +19,8 @@ class growable_storage {
   growable_storage() noexcept = default;
   growable_storage(std::size_t bytes, std::size_t most_bytes, stream_ref stream, const pool& host);
   growable_storage(growable_storage&& other) noexcept { swap(other); }
-  growable_storage& operator=(growable_storage taken) noexcept {
+  growable_storage& operator=(growable_storage&& other) noexcept {
+    growable_storage taken{std::move(other)};
     swap(taken);
     return *this;
   }

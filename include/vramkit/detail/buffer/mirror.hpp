@@ -1,10 +1,10 @@
 #pragma once
 
-#include <vramkit/detail/buffer/copy_bytes.hpp>
 #include <vramkit/detail/buffer/device_storage.hpp>
 #include <vramkit/detail/buffer/pinned_cache.hpp>
 #include <vramkit/detail/buffer/pinned_storage.hpp>
 #include <vramkit/detail/buffer/transfer.hpp>
+#include <vramkit/detail/placement/extent.hpp>
 
 #include <atomic>
 #include <cstddef>

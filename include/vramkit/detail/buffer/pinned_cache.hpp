@@ -90,12 +90,14 @@ class pinned_cache final : public transfer_watcher {
     // Its entry is made first, so that nothing can fail once it is pinned.
     decltype(by_address_) spare{{0, made}};
     auto entry = spare.extract(spare.begin());
-    if (!pin(*made)) {
+    const CUresult result = pin(*made);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
       if (block_handle late = reuse_after_wait(bytes, context, false)) {
         return late;
       }
       throw lack_of_pinned_memory{capacity, stats()};
     }
+    check(result, "pinning host memory");
     entry.key() = address_of(made->data);
     const std::lock_guard lock{mutex_};
     by_address_.erase(entry.key());
@@ -241,20 +243,12 @@ class pinned_cache final : public transfer_watcher {
     return block;
   }
 
-  /// False if the driver can pin no more.
-  bool pin(pinned_block& block) {
+  CUresult pin(pinned_block& block) {
     const auto attempt = [&] {
       return cuda().host_allocate(&block.data, block.bytes, CU_MEMHOSTALLOC_PORTABLE);
     };
-    CUresult result = attempt();
-    if (result == CUDA_ERROR_OUT_OF_MEMORY && trim() > 0) {
-      result = attempt();
-    }
-    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-      return false;
-    }
-    check(result, "pinning host memory");
-    return true;
+    const CUresult result = attempt();
+    return result == CUDA_ERROR_OUT_OF_MEMORY && trim() > 0 ? attempt() : result;
   }
 
   /// Gives back all idle blocks, or only the longest unused ones above the cache's bound.

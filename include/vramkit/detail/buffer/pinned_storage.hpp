@@ -20,7 +20,8 @@ class pinned_storage {
   /// Without a context it takes the caller's.
   explicit pinned_storage(std::size_t bytes, CUcontext context = nullptr);
   pinned_storage(pinned_storage&& other) noexcept { swap(other); }
-  pinned_storage& operator=(pinned_storage taken) noexcept {
+  pinned_storage& operator=(pinned_storage&& other) noexcept {
+    pinned_storage taken{std::move(other)};
     swap(taken);
     return *this;
   }

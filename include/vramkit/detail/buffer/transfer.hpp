@@ -7,6 +7,7 @@
 
 #include <array>
 #include <atomic>
+#include <cstddef>
 #include <optional>
 
 VRAMKIT_NAMESPACE_BEGIN
@@ -52,6 +53,10 @@ inline CUcontext callers_context() {
   CUcontext current = current_context();
   return current != nullptr && !context_ref::has_ended(current) ? current
                                                                 : ledger_of(std::nullopt).context();
+}
+
+inline void enqueue_copy(CUdeviceptr from, CUdeviceptr to, std::size_t bytes, CUstream stream) {
+  check(cuda().copy_async(to, from, bytes, stream), "copying");
 }
 
 /// Runs one copy or fill as if it had been queued on the stream of every buffer that it touches.

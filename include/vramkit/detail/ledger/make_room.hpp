@@ -120,7 +120,7 @@ class room_taker : immovable {
       } catch (const lack_of_room& lack) {
         // Another thread may have just given back the pages that would have been shed.
         if (round == max_rounds ||
-            !(make_room(ledger, lack) || ledger.page_bytes() < held_before)) {
+            (!make_room(ledger, lack) && ledger.page_bytes() >= held_before)) {
           throw;
         }
       }

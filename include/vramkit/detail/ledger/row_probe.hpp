@@ -113,7 +113,6 @@ struct row_identity {
   unsigned pid = 0;
   std::string reason;
 
-  static row_identity of(process_list list, unsigned pid) { return {list, pid, {}}; }
   static row_identity absent(std::string why) { return {{}, 0, std::move(why)}; }
   [[nodiscard]] bool is_known() const noexcept { return pid != 0; }
 };
@@ -148,11 +147,11 @@ struct row_identity {
       in_clients.observe(card.listed(process_list::mps_clients), before * page, now * page);
     }
     if (const auto pid = in_clients.proven_pid()) {
-      return row_identity::of(process_list::mps_clients, *pid);
+      return {process_list::mps_clients, *pid, {}};
     }
     if (const auto pid = in_compute.proven_pid();
         pid && (!may_be_client || *pid == static_cast<unsigned>(getpid()))) {
-      return row_identity::of(process_list::compute, *pid);
+      return {process_list::compute, *pid, {}};
     }
     // The driver stalls every call while other processes create their contexts, so the shortest
     // proof is never cut off.

@@ -71,7 +71,7 @@ struct refused_request {
   std::array<const account*, 2> counted{};
   bool fragmented = false;
   /// Whole sentences, each with a space after it.
-  std::string remark{};
+  std::string remark{};  // NOLINT(readability-redundant-member-init): lets braces leave it out
   /// In place of the usual one.
   const char* advice = nullptr;
 };

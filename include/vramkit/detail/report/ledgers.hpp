@@ -27,7 +27,8 @@ struct ledgers {
   static constexpr const char* process_key = "ledgers";
 
   std::mutex mutex;
-  std::vector<device_ledger*> by_device;  // null until used, and never destroyed
+  std::vector<device_ledger*>
+      by_device;  // sized once; each is null until used, and never destroyed
   /// The processes that report and list leaks at their exit, which their forked children must not.
   pid_t reporter = 0;
   std::atomic<pid_t> leak_lister{0};
@@ -37,8 +38,8 @@ template <class Visitor>
 void for_each_ledger(const Visitor& visit) {
   auto& all = process_wide<ledgers>();
   std::unique_lock lock{all.mutex};
-  for (std::size_t device = 0; device < all.by_device.size(); ++device) {
-    if (device_ledger* ledger = all.by_device[device]) {
+  for (device_ledger* ledger : all.by_device) {
+    if (ledger != nullptr) {
       lock.unlock();
       visit(*ledger);
       lock.lock();

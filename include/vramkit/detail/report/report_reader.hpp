@@ -27,8 +27,8 @@ struct pinned_figures {
 [[gnu::cold]] inline std::size_t fill_pools(memory_report& report, const device_ledger& ledger) {
   std::size_t held = 0;
   for (const auto& pool : ledger.accounts()) {
-    held += report.pools.emplace_back(pool_line{pool->name(), pool->stats(), pool->tags()})
-                .stats.held_bytes;
+    report.pools.push_back({pool->name(), pool->stats(), pool->tags()});
+    held += report.pools.back().stats.held_bytes;
   }
   return held;
 }
