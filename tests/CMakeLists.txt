@@ -35,7 +35,7 @@ add_plugin(other_version_plugin)
 add_plugin(pool_plugin)
 add_plugin(sharing_plugin)
 
-add_test_file(host/buffer_interface_test.cpp HEADER_ONLY)
+add_test_file(host/buffer_interface_test.cpp)
 add_test_file(host/placement_test.cpp)
 add_test_file(host/settings_test.cpp)
 

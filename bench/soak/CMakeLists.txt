@@ -1,4 +1,5 @@
 vramkit_add_program(vramkit-soak SOURCES main.cpp soak.cpp kernels.cu
+  "${PROJECT_SOURCE_DIR}/tests/support/use_device.cpp"
   LINKS vramkit::compiled CLI11::CLI11)
 if(NOT TARGET vramkit-soak)
   return()

@@ -1,5 +1,6 @@
 #include <support/buffer_checks.hpp>
 #include <support/nvidia_smi.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
 #include <vramkit/vramkit.hpp>
 
 #include <cuda_runtime.h>

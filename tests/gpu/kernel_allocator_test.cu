@@ -1,3 +1,4 @@
+#include <vramkit/detail/report/ledgers.hpp>
 #include <vramkit/device_buffer.hpp>
 #include <vramkit/installed_kernel_allocator.cuh>
 #include <vramkit/report.hpp>

@@ -1,3 +1,4 @@
+#include <vramkit/detail/buffer/copy_bytes.hpp>
 #include <vramkit/device_buffer.hpp>
 #include <vramkit/growable_buffer.hpp>
 #include <vramkit/mirrored_buffer.hpp>

@@ -1,6 +1,7 @@
 #include <support/child.hpp>
 #include <support/operations.hpp>
 #include <support/pool_inspector.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
 
 #include <gmock/gmock.h>
 

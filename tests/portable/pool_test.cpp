@@ -1,4 +1,5 @@
 #include <support/plain_stream.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
 #include <vramkit/pool.hpp>
 #include <vramkit/stream.hpp>
 

@@ -3,6 +3,7 @@
 #include <support/brief_streams.hpp>
 #include <support/levelling.hpp>
 #include <support/plain_stream.hpp>
+#include <vramkit/detail/driver/nvml_processes.hpp>
 #include <vramkit/devices.hpp>
 #include <vramkit/pool.hpp>
 #include <vramkit/process_limit.hpp>

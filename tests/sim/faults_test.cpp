@@ -2,6 +2,7 @@
 
 #include <support/child.hpp>
 #include <support/operations.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
 #include <vramkit_sim/sim.hpp>
 
 #include <gmock/gmock.h>

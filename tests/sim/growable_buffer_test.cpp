@@ -18,7 +18,6 @@ namespace {
 namespace sim = vramkit_sim;
 using namespace vramkit::literals;
 using testing::AllOf;
-using testing::Each;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 using vramkit_test::captured_graph;
@@ -310,7 +309,9 @@ TEST_F(Growable, AForkedChildLeavesItAlone) {
     return sim::calls() == calls ? 0 : 1;
   });
   EXPECT_EQ(status, 0);
-  EXPECT_THAT(x.to_host(), Each(1));
+  // A matcher would take seconds over so many elements.
+  const auto values = x.to_host();
+  EXPECT_TRUE(values == decltype(values)(values.size(), 1));
 }
 
 TEST_F(Growable, ARuinedCaptureKeepsNeitherItsPagesNorAPinnedBlock) {

@@ -3,6 +3,7 @@
 #include <support/child.hpp>
 #include <support/kernel_actor.hpp>
 #include <support/plain_stream.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
 #include <vramkit/device_heap_size.hpp>
 #include <vramkit/process_limit.hpp>
 #include <vramkit/report.hpp>

@@ -9,6 +9,7 @@
 #include <vramkit_sim/sim.hpp>
 
 #include <support/plain_stream.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
 
 #include <gmock/gmock.h>
 

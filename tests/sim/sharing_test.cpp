@@ -8,6 +8,7 @@
 #include <vramkit_sim/sim.hpp>
 
 #include <support/plain_stream.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
 
 #include <dlfcn.h>
 #include <gmock/gmock.h>

@@ -2,7 +2,7 @@
 
 vramkit_check_needs(vramkit_test_main GTest::gmock)
 if(can_build)
-  add_library(vramkit_test_main STATIC main.cpp)
+  add_library(vramkit_test_main STATIC main.cpp use_device.cpp)
   target_include_directories(vramkit_test_main PUBLIC ..)
   # Header-only, so that it suits tests of both kinds.
   target_link_libraries(vramkit_test_main PUBLIC vramkit::vramkit vramkit_warnings GTest::gmock)

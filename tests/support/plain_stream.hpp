@@ -2,7 +2,6 @@
 
 #include <support/driver.hpp>
 #include <vramkit/detail/driver/event.hpp>
-#include <vramkit/detail/report/ledgers.hpp>
 
 #include <memory>
 
@@ -11,9 +10,7 @@ namespace vramkit_test {
 inline void must(CUresult result) { vramkit::detail::check(result, "a test's own driver call"); }
 
 /// Makes a device's context the calling thread's, as the runtime does.
-inline void use_device(int device = 0) {
-  must(VRAMKIT_DRIVER(cuCtxSetCurrent)(vramkit::detail::ledger_of(device).context()));
-}
+void use_device(int device = 0);
 
 /// A stream that the library knows only as a `cudaStream_t`, and that can end at any time.
 using plain_stream = std::unique_ptr<CUstream_st, decltype(&cuStreamDestroy_v2)>;
