@@ -16,8 +16,8 @@ from zlib import crc32
 
 SOURCES = (".cpp", ".cu")
 HEADERS = (".hpp", ".cuh")
-# The library's core is checked through its headers and its source file, and not again with each
-# program. These folders are, since programs instantiate their templates.
+# The library's core is checked once, through its headers, and not again with each program. These
+# folders are, since programs instantiate their templates.
 FOLDERS_OF_TEMPLATES = ("buffer", "interop", "kernel")
 SKIP_CORE = [
     "--no-system-header-prefix=vramkit/",
@@ -84,8 +84,8 @@ def header_jobs(headers: list[Path], build: Path, includes: list[str]) -> list[J
         source = build / name
         source.write_text("".join(f'#include "{header.resolve()}"\n' for header in chosen))
         # CUDA's own headers are too large to analyse.
-        analyse = [] if is_cuda else ["-Xclang", "-analyzer-opt-analyze-headers"]
-        jobs.append(Job(name, source, language_flags(is_cuda) + includes + analyse))
+        extra = SKIP_CORE if is_cuda else ["-Xclang", "-analyzer-opt-analyze-headers"]
+        jobs.append(Job(name, source, language_flags(is_cuda) + includes + extra))
     return jobs
 
 
@@ -125,8 +125,8 @@ def plan(files: list[Path], build: Path) -> list[Job]:
         flags = language_flags(needs_cuda(file)) + flags_of.get(file.resolve(), includes)
         # The library is analysed in depth once, above, and not again from each program's calls.
         flags += ["-Xclang", "-analyzer-config", "-Xclang", "mode=shallow"]
-        if file.resolve() != Path("src/vramkit.cpp").resolve():
-            flags += SKIP_CORE
+        # Nor need a header-only program read the definitions again.
+        flags += [*SKIP_CORE, "-DVRAMKIT_COMPILED"]
         if file.stem.endswith("_test"):
             shared = tuple(flag for flag in flags if not flag.startswith(("-D", "-I")))
             flags += ["-include-pch", str(precompiled_for_tests(build, shared))]
