@@ -19,6 +19,7 @@ QUICK_CASES = (
     r"/vramkit[a-z_]*/|^thrust/"
     r"|^trace/.*/(rmm|pytorch)/|^trace/.*/cudaMallocAsync/1$"
     r"|^footprint/.*/(cudaMallocAsync|pytorch_expandable)/"
+    r"|^shape.*/(cudaMallocAsync|pytorch_expandable)/"
     r"|^pair/.*/(rmm|pytorch|cub|cudaMallocAsync)/"
     r"|^churn/.*/pytorch/1$"
 )
@@ -39,6 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--filter", default="", help="a regular expression on row/workload/allocator/round")
     add("--rounds", type=int, help="3 by default")
     add("--traces", help="a folder of .csv or .csv.gz logs to use in place of bench/traces")
+    add("--seed", type=int, help="for the workloads whose sizes never repeat; 77 by default")
     add("--budget-scale", type=positive, default=1.0, help="multiplies each case's time budget")
     add("--time-limit", type=positive, default=120.0, help="seconds for it all; %(default)s")
     add("--report-only", action="store_true", help="run nothing: use the folder's results.json")
@@ -116,6 +118,7 @@ def main() -> int:
         command = [str(arguments.program.resolve()), f"--rounds={rounds}"]
         command += [f"--budget-scale={arguments.budget_scale}"]
         command += [f"--traces={arguments.traces}"] if arguments.traces else []
+        command += [] if arguments.seed is None else [f"--seed={arguments.seed}"]
         names = choose_cases(command, arguments)
         if not names:
             sys.exit("no case matches the filter; vramkit-bench --list names them")

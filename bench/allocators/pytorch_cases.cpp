@@ -57,6 +57,7 @@ void add_pytorch_cases(suite& all) {
   all.versions["PyTorch"] = TORCH_VERSION;
   add_common_cases<pytorch_allocator<false>>(all, "pytorch");
   add_common_cases<pytorch_allocator<true>>(all, "pytorch_expandable");
+  add_shape_cases<pytorch_allocator<true>>(all, "pytorch_expandable");
 }
 
 }  // namespace vramkit_bench

@@ -32,6 +32,7 @@ class rmm_allocator {
 void add_rmm_cases(suite& all) {
   all.versions["RMM"] = std::to_string(RMM_VERSION_MAJOR) + "." + std::to_string(RMM_VERSION_MINOR);
   add_common_cases<rmm_allocator>(all, "rmm");
+  add_shape_cases<rmm_allocator>(all, "rmm");
 }
 
 }  // namespace vramkit_bench

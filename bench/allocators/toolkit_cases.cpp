@@ -45,6 +45,7 @@ void add_toolkit_cases(suite& all) {
   all.versions["CUDA"] =
       std::to_string(CUDART_VERSION / 1000) + "." + std::to_string(CUDART_VERSION % 1000 / 10);
   add_common_cases<async_allocator>(all, "cudaMallocAsync");
+  add_shape_cases<async_allocator>(all, "cudaMallocAsync");
   add_common_cases<cub_allocator>(all, "cub");
   add_common_cases<plain_allocator>(all, "cudaMalloc", false);
 }

@@ -1,5 +1,6 @@
 #include "harness/rig.hpp"
 #include "harness/suite.hpp"
+#include "workloads/shapes.hpp"
 
 #include <benchmark/benchmark.h>
 #include <unistd.h>
@@ -21,6 +22,7 @@ struct arguments {
   std::string trace_folder = VRAMKIT_TRACE_DIR;
   int rounds = 3;
   double budget_scale = 1;
+  std::uint64_t seed = 77;
   bool list = false;
   std::vector<std::string> names;
 };
@@ -91,6 +93,9 @@ void run_case(benchmark::State& state, const bench_case& each, const case_run& r
 void run_suite(const arguments& args) {
   suite all;
   load_traces(all, args.trace_folder);
+  for (const shape& next : shapes) {
+    all.shapes[next.name] = next.make(args.seed);
+  }
   add_cases(all);
   for (int round = 1; round <= args.rounds; ++round) {
     for (const bench_case* each : cases_of_round(all, round)) {
@@ -127,6 +132,7 @@ int main(int argc, char** argv) {
   app.add_option("--traces", args.trace_folder)->check(CLI::ExistingDirectory);
   app.add_option("--rounds", args.rounds)->check(CLI::PositiveNumber);
   app.add_option("--budget-scale", args.budget_scale)->check(CLI::PositiveNumber);
+  app.add_option("--seed", args.seed, "For the workloads whose sizes never repeat");
   app.add_flag("--list", args.list, "Print the cases in the order in which they run");
   benchmark::Initialize(&argc, argv);
   try {

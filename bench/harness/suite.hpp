@@ -31,6 +31,8 @@ struct bench_case {
 struct suite {
   /// By name. Each one's events end with its closing frees, so a pass leaves nothing live.
   std::map<std::string, vramkit_tools::trace> traces;
+  /// Likewise, those whose sizes never repeat.
+  std::map<std::string, vramkit_tools::trace> shapes;
   std::vector<bench_case> cases;
   /// Of the libraries under test.
   std::map<std::string, std::string> versions;

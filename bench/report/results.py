@@ -45,6 +45,7 @@ class Results:
             self.rounds[row, workload, allocator].append(case)
         names = [*self.rounds, *(name.split("/") for name in self.failures)]
         self.traces = sorted({n[1] for n in names if n[0] in ("trace", "footprint", "limit")})
+        self.shapes = sorted({n[1] for n in names if n[0].startswith("shape")})
 
     def figure(self, measure: Measure, allocator: str) -> Figure | None:
         """The median over the rounds."""
@@ -68,7 +69,7 @@ class Results:
             (figure.value, name)
             for name in among
             if (figure := self.figure(measure, name))
-            and not (figure.stopped and measure.row == "footprint")
+            and not (figure.stopped and measure.row.endswith("footprint"))
         ]
         return min(candidates, default=None)
 

@@ -16,6 +16,11 @@ TRACE_TABLES: list[tuple[str, str, str, Style]] = [
     ("99.9th percentile of a call, ns", "trace", "p999_ns", number),
     ("First pass, ms", "trace", "first_pass_ms", number),
 ]
+SHAPE_TABLES: list[tuple[str, str, str, Style]] = [
+    ("Sizes that never repeat: held over asked", "shape_footprint", "held_over_asked", THREE_DECIMALS),
+    ("Sizes that never repeat: ms", "shape", "first_pass_ms", number),
+    ("The same with 1.1 times the peak free: ms", "shape_crowded", "first_pass_ms", number),
+]
 OTHER_COLUMNS: Columns = {
     "4 KiB, ns per pair": (PAIR, number),
     "8 threads, million pairs/s": (THREADS, lambda ns: number(1000 / ns)),
@@ -41,7 +46,7 @@ def cell(results: Results, measure: Measure, allocator: str, style: Style) -> st
     if results.failed(measure, allocator):
         return "failed"
     figure = results.figure(measure, allocator)
-    if figure and not (figure.stopped and measure.row == "footprint"):
+    if figure and not (figure.stopped and measure.row.endswith("footprint")):
         return style(figure.value) + (" †" if figure.stopped else "")
     stopped = results.figure(measure._replace(counter="stopped"), allocator)
     return "†" if stopped and stopped.stopped else ""
@@ -60,7 +65,8 @@ def markdown(results: Results) -> str:
     text += "† marks a case that was stopped at its time budget, with the rate it had reached.\n\n"
     header = Verdict("", "Target", "vramkit", "Best peer", "")
     text += table("Targets", header, ([*map(escape, v)] for v in judge(results)), "---")
-    for title, row, counter, style in TRACE_TABLES:
-        columns = {trace: (Measure(row, trace, counter), style) for trace in results.traces}
-        text += by_allocator(results, title, columns)
+    for tables, names in ((TRACE_TABLES, results.traces), (SHAPE_TABLES, results.shapes)):
+        for title, row, counter, style in tables:
+            columns = {name: (Measure(row, name, counter), style) for name in names}
+            text += by_allocator(results, title, columns)
     return text + by_allocator(results, "Other workloads", OTHER_COLUMNS)

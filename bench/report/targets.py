@@ -16,7 +16,14 @@ from .results import (
 )
 
 MOST_HELD_OVER_ASKED = 1.04
-MOST_HELD_OVER_ASKED_BY_TRACE = {"table_queries": 1.15}
+MOST_HELD_OVER_ASKED_BY_TRACE = {"table_queries": 1.06}
+MOST_HELD_OVER_ASKED_BY_SHAPE = {"survivors": 1.05, "small_program": 1.20}
+SHAPE_MARGIN_TO_TIGHTEST_PEER = 0.01
+SHAPE_RIVALS = ("cudaMallocAsync", "pytorch_expandable")
+MOST_CROWDED_OVER_ALONE = 3
+MOST_DECLARED_NS = 3000
+MEAN_TRACE_SPEED = 3.5
+TRACE_SPEED_BY_TRACE = {"table_queries": 2.5}
 MARGIN_TO_TIGHTEST_PEER = 0.005
 MOST_COMPILED_OVER_HEADER_ONLY = 1.1
 LEAST_OVERLAP_KEPT = 0.95
@@ -59,8 +66,8 @@ def footprint(results: Results, trace: str) -> Iterator[Verdict]:
         )
 
 
-def limit(results: Results, trace: str) -> Iterator[Verdict]:
-    measure = Measure("limit", trace, "limit_over_asked")
+def limit(results: Results, trace: str, row: str = "limit") -> Iterator[Verdict]:
+    measure = Measure(row, trace, "limit_over_asked")
     if results.failed(measure, OURS):
         yield Verdict(f"limit {trace}", "finishes", "failed", "", outcome(False))
     elif ours := results.figure(measure, OURS):
@@ -73,7 +80,7 @@ def speed(
     results: Results,
     what: str,
     measure: Measure,
-    times: int | None,
+    times: float | None,
     peers: tuple[str, ...] = PEERS,
     allocator: str = OURS,
 ) -> Iterator[Verdict]:
@@ -101,7 +108,8 @@ def mean_trace_speed(results: Results) -> Iterator[Verdict]:
     if ours and all(peers):
         best = geometric_mean(peer[0] for peer in peers if peer)
         figure = f"{number(ours)} ({number(best / ours)}x)"
-        yield Verdict("ns/call, geomean", ">= 3x", figure, number(best), outcome(best >= 3 * ours))
+        met = outcome(best >= MEAN_TRACE_SPEED * ours)
+        yield Verdict("ns/call, geomean", f">= {MEAN_TRACE_SPEED}x", figure, number(best), met)
 
 
 def compiled_speed(results: Results) -> Iterator[Verdict]:
@@ -138,13 +146,57 @@ def resources(results: Results) -> Iterator[Verdict]:
         )
 
 
+def shape_footprint(results: Results, shape: str) -> Iterator[Verdict]:
+    measure = Measure("shape_footprint", shape, "held_over_asked")
+    if (ours := results.figure(measure, OURS)) and (peer := results.lowest(measure)):
+        most = peer[0] + SHAPE_MARGIN_TO_TIGHTEST_PEER
+        most = min(most, MOST_HELD_OVER_ASKED_BY_SHAPE.get(shape, most))
+        met = outcome(ours.value <= most and not ours.stopped)
+        rival = f"{peer[0]:.4f} {peer[1]}"
+        yield Verdict(f"held/asked {shape}", f"<= {most:.3f}", f"{ours.value:.4f}", rival, met)
+
+
+def crowded_card(results: Results, shape: str) -> Iterator[Verdict]:
+    measure = Measure("shape_crowded", shape, "first_pass_ms")
+    what, target = f"crowded ms {shape}", f"<= {MOST_CROWDED_OVER_ALONE}x the time"
+    crowded = results.figure(measure, OURS)
+    alone = results.figure(measure._replace(row="shape"), OURS)
+    if results.failed(measure, OURS):
+        yield Verdict(what, target, "failed", "", outcome(False))
+    elif crowded and alone:
+        ratio = crowded.value / alone.value
+        met = outcome(ratio <= MOST_CROWDED_OVER_ALONE and not crowded.stopped)
+        figure = f"{number(crowded.value)} ({number(ratio)}x)"
+        yield Verdict(what, target, figure, f"{number(alone.value)} alone", met)
+
+
+def mean_shape_speed(results: Results) -> Iterator[Verdict]:
+    """Against whichever of the two rivals is faster on each."""
+    measures = [Measure("shape", shape, "first_pass_ms") for shape in results.shapes]
+    pairs = [(results.figure(m, OURS), results.lowest(m, SHAPE_RIVALS)) for m in measures]
+    ratios = [peer[0] / ours.value for ours, peer in pairs if ours and peer]
+    if ratios and len(ratios) == len(pairs):
+        mean = geometric_mean(ratios)
+        yield Verdict("shapes ms, geomean", ">= 1x", f"{number(mean)}x", "", outcome(mean >= 1))
+
+
+def declared_pair(results: Results) -> Iterator[Verdict]:
+    measure = Measure("declared", "30000_pending", "ns_per_pair")
+    first = results.figure(measure._replace(counter="first_ns_per_pair"), OURS)
+    if (ours := results.figure(measure, OURS)) and first:
+        met = outcome(ours.value < MOST_DECLARED_NS and not ours.stopped)
+        figure = f"{number(ours.value)} ({number(first.value)} at first)"
+        yield Verdict("declared ns/pair", f"< {MOST_DECLARED_NS}", figure, "", met)
+
+
 def judge(results: Results) -> Iterator[Verdict]:
     """Leaves out the targets whose cases did not run."""
     for check in (footprint, limit):
         for trace in results.traces:
             yield from check(results, trace)
     for trace in results.traces:
-        yield from speed(results, f"ns/call {trace}", Measure("trace", trace, "ns_per_call"), 1)
+        measure = Measure("trace", trace, "ns_per_call")
+        yield from speed(results, f"ns/call {trace}", measure, TRACE_SPEED_BY_TRACE.get(trace, 1))
     yield from mean_trace_speed(results)
     for trace in results.traces:
         measure = Measure("trace", trace, "first_pass_ms")
@@ -157,6 +209,12 @@ def judge(results: Results) -> Iterator[Verdict]:
     yield from speed(results, "8 threads ns/pair", THREADS, 100)
     yield from speed(results, "churn ns/pair", CHURN, 5)
     yield from resources(results)
+    yield from declared_pair(results)
+    for shape in results.shapes:
+        yield from shape_footprint(results, shape)
+        yield from limit(results, shape, "shape_limit")
+        yield from crowded_card(results, shape)
+    yield from mean_shape_speed(results)
     for trace in results.traces:
-        yield from speed(results, f"p99.9 ns {trace}", Measure("trace", trace, "p999_ns"), None)
+        yield from speed(results, f"p99.9 ns {trace}", Measure("trace", trace, "p999_ns"), 1)
     yield from speed(results, "Thrust job ms", THRUST, None, ("cudaMallocAsync", "cudaMalloc"))

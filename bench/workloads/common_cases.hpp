@@ -41,4 +41,18 @@ void add_common_cases(suite& all, const std::string& name, bool caches = true) {
       [](const case_run& /*run*/) { return measure_overlap<Allocator>(); });
 }
 
+/// The workloads whose sizes never repeat, for the allocators that can give memory another shape.
+template <class Allocator>
+void add_shape_cases(suite& all, const std::string& name) {
+  for (const auto& [shape_name, trace] : all.shapes) {
+    all.cases.push_back({"shape", shape_name, name, true, [log = &trace](const case_run& run) {
+                           return time_first_pass<Allocator>(*log, run, [] { return 0; });
+                         }});
+    all.cases.push_back(
+        {"shape_footprint", shape_name, name, false, [log = &trace](const case_run& run) {
+           return measure_footprint<Allocator>(*log, run, 1);
+         }});
+  }
+}
+
 }  // namespace vramkit_bench

@@ -54,6 +54,20 @@ figures time_trace(const vramkit_tools::trace& log, const case_run& run) {
   return result;
 }
 
+/// `before` runs once the driver is warm, and what it returns lives until the end.
+template <class Allocator, class Before>
+figures time_first_pass(const vramkit_tools::trace& log, const case_run& run,
+                        const Before& before) {
+  trace_player<Allocator> player{log, trace_budget_seconds * run.budget_scale};
+  [[maybe_unused]] const auto kept = before();
+  const instant start = now();
+  Allocator allocator;
+  const double creation_ns = nanoseconds_since(start);
+  const pass_result first = player.pass(allocator);
+  return {{"stopped", first.complete ? 0 : 1},
+          {"first_pass_ms", (creation_ns + first.nanoseconds) / 1e6}};
+}
+
 /// Follows the process's row in NVML. Reading it after every call would take minutes, but a call
 /// that takes memory from the driver is slow, so it is read after every slow call. Spot checks
 /// count any rise that this misses.
@@ -91,7 +105,8 @@ class peak_watcher {
 };
 
 template <class Allocator>
-figures measure_footprint(const vramkit_tools::trace& log, const case_run& run) {
+figures measure_footprint(const vramkit_tools::trace& log, const case_run& run,
+                          int passes = trace_passes) {
   trace_player<Allocator> player{log, 2 * trace_budget_seconds * run.budget_scale};
   peak_watcher watcher;
   Allocator allocator;
@@ -99,7 +114,7 @@ figures measure_footprint(const vramkit_tools::trace& log, const case_run& run) 
     watcher.watch(event, call);
   };
   bool complete = true;
-  for (int pass = 1; pass <= trace_passes && complete; ++pass) {
+  for (int pass = 1; pass <= passes && complete; ++pass) {
     complete = player.pass(allocator, watch).complete;
     watcher.spot_check();
   }

@@ -135,7 +135,7 @@ TEST(Crowding, AFullCardAndALimitGiveDifferentErrorsWithEveryFigure) {
 
   const auto roomy = pool_limited_to(1_GiB);
   static_cast<void>(roomy.allocate(CU_STREAM_LEGACY, 15_MiB));
-  for (std::size_t piece = 16_GiB; piece >= 32_MiB; piece /= 2) {
+  for (std::size_t piece = 16_GiB; piece >= 2_MiB; piece /= 2) {
     for (CUdeviceptr taken = 0; VRAMKIT_DRIVER(cuMemAlloc_v2)(&taken, piece) == CUDA_SUCCESS;) {
     }
   }

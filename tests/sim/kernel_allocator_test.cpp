@@ -288,7 +288,7 @@ TEST(KernelAllocator, ObeysTheProcessLimitAndTheCardAfterTakingASiblingsIdlePage
   EXPECT_FALSE(serves(allocator, 600_MiB));
   EXPECT_LE(sim::peak_process_bytes(), 1_GiB);
   vramkit::set_process_limit(8_GiB);
-  sim::set_neighbour(7, sim::free_bytes() - 256_MiB);
+  sim::set_neighbour(7, sim::free_bytes() - 64_MiB);
   EXPECT_FALSE(serves(allocator, 600_MiB));
   EXPECT_EQ(allocator.failures(nullptr).process_limit, 1U);
   EXPECT_EQ(allocator.failures(nullptr).device_memory, 1U);

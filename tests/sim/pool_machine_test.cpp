@@ -92,7 +92,8 @@ TEST(PoolMachine, AFullCardTakesIdlePagesFromSiblingPoolsAndKeepsHeadroom) {
   use_once(first, nullptr, 700_MiB);
   void* block = second.allocate(nullptr, 700_MiB);
   EXPECT_THAT([&] { use_once(second, nullptr, 300_MiB); }, RunsOutOf(memory_bound::device_memory));
-  EXPECT_GE(sim::free_bytes(), 138_MiB);
+  use_once(second, nullptr, second.available_bytes());
+  EXPECT_EQ(sim::free_bytes(), 32_MiB);
   second.deallocate(nullptr, block, 700_MiB);
 }
 

@@ -192,7 +192,7 @@ TEST_F(PoolOrdering, ATailKeepsOnlyItsOwnPagesFromTrim) {
   for (void* block : blocks) {
     pool.deallocate(a.get(), block, 512_KiB);
   }
-  use_once(a.get(), 4_KiB);
+  make_hot(a.get());
   sim::finish_all();
   EXPECT_EQ(pool.trim(), 8_MiB);
   EXPECT_EQ(pool.synchronize_and_trim(), 2_MiB);

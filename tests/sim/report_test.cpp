@@ -246,7 +246,7 @@ TEST(Report, ItsJsonIsValidWhateverBytesANameHas) {
 
 TEST(Headroom, LetsAKernelLoadOnAFullCardAndTheReportShowsIt) {
   enter_own_context();
-  leave_free(1_GiB);
+  leave_free(6_GiB);
   const auto pool = vramkit::pool::create();
   EXPECT_THROW(
       for (;;) { static_cast<void>(pool.allocate(nullptr, 2_MiB)); }, vramkit::out_of_memory);
@@ -257,7 +257,7 @@ TEST(Headroom, LetsAKernelLoadOnAFullCardAndTheReportShowsIt) {
   watch.expect_move(static_cast<std::ptrdiff_t>(sim::process_bytes() - before), "a first launch");
 }
 
-TEST(Headroom, ShrinksOnASmallCard) {
+TEST(Headroom, IsInProportionOnASmallCard) {
   sim::machine_config machine;
   machine.devices.resize(2);
   machine.devices[1].total_bytes = 2_GiB;
@@ -266,7 +266,7 @@ TEST(Headroom, ShrinksOnASmallCard) {
     detail::device_ledger& ledger = detail::ledger_of(device);
     const detail::context_scope scope{ledger.context()};
     EXPECT_EQ(sim::free_bytes(device) - ledger.room_to_grow().bytes,
-              device == 0 ? 192_MiB : 64_MiB);
+              device == 0 ? 192_MiB : sim::free_bytes(device) / 32);
   }
 }
 

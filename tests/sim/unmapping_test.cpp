@@ -57,9 +57,9 @@ class Unmapping : public testing::Test {
 
 TEST_F(Unmapping, ATrimHoldsNoArenasLock) {
   scatter();
-  pool.deallocate(stream, pool.allocate(stream, 8_MiB), 8_MiB);
+  pool.deallocate(stream, pool.allocate(stream, 6_MiB), 6_MiB);
   EXPECT_EQ(pool.synchronize_and_trim(), 16_MiB);
-  EXPECT_EQ(unmaps, 12U) << "eight pages, four of them in a window too";
+  EXPECT_EQ(unmaps, 11U) << "eight pages, three of them in a window too";
 }
 
 TEST_F(Unmapping, APageThatTheDriverWillNotUnmapGoesWithTheNextTrim) {
@@ -94,7 +94,7 @@ TEST_F(Unmapping, NorDoesAWindowThatFailsAfterGrowth) {
   scatter();
   const std::size_t mappings = sim::live().mappings;
   sim::fail_call("cuMemSetAccess", 2, CUDA_ERROR_UNKNOWN);
-  EXPECT_THROW(static_cast<void>(pool.allocate(stream, 20_MiB)), vramkit::error);
+  EXPECT_THROW(static_cast<void>(pool.allocate(stream, 32_MiB)), vramkit::error);
   EXPECT_GT(unmaps, 8U);
   EXPECT_EQ(pool.stats().held_bytes, 32_MiB);
   EXPECT_EQ(sim::live().mappings, mappings);
@@ -121,11 +121,11 @@ TEST_F(Unmapping, AnotherThreadMayTakeTheIdlePagesThatGrowthCountedOn) {
       std::thread{[&] { taken = pool.allocate(stream, 2_MiB); }}.join();
     }
   });
-  void* block = pool.allocate(stream, 20_MiB);
+  void* block = pool.allocate(stream, 32_MiB);
   sim::before_call("cuMemCreate", {});
-  sim::write(stream, block, 20_MiB);
+  sim::write(stream, block, 32_MiB);
   EXPECT_NE(taken, nullptr);
-  EXPECT_EQ(pool.stats().held_bytes, 38_MiB) << "no more than the live blocks need";
+  EXPECT_EQ(pool.stats().held_bytes, 50_MiB) << "no more than the live blocks need";
 }
 
 TEST(UnlockedGrowth, ATrimMeanwhileLeavesTheKeptPages) {

@@ -115,7 +115,7 @@ class device_ledger {
   /// Needs a current context on this device.
   [[nodiscard]] room room_to_grow() {
     const std::size_t claimed = claimed_;  // first, since it may move into the row meanwhile
-    const std::size_t on_card = subtract_or_zero(room_on_card(), claimed);
+    const std::size_t on_card = subtract_or_zero(room_on_card(true), claimed);
     if (const auto limit = process_limit()) {
       const std::size_t left = subtract_or_zero(*limit, row_bytes() + claimed + limit_margin_bytes);
       if (left <= on_card) {
@@ -128,8 +128,9 @@ class device_ledger {
   /// How much must be given back before there is any room. Needs a current context on this device.
   [[nodiscard]] std::size_t overdraft_bytes() {
     const std::size_t claimed = claimed_;
+    const std::size_t free = free_bytes();
     const std::size_t on_card =
-        integrated_ ? 0 : subtract_or_zero(headroom() + claimed, free_bytes());
+        integrated_ ? 0 : subtract_or_zero(headroom_beside_pages(free) + claimed, free);
     const auto limit = process_limit();
     return std::max(
         on_card, limit ? subtract_or_zero(row_bytes() + claimed + limit_margin_bytes, *limit) : 0);
@@ -141,7 +142,7 @@ class device_ledger {
   [[nodiscard, gnu::cold]] room try_claim(std::size_t bytes, std::size_t overhead) {
     const auto no_growth = lock_growth();
     const std::size_t needed = claimed_ + bytes;
-    room missing{bytes == 0 ? 0 : subtract_or_zero(needed, room_on_card())};
+    room missing{bytes == 0 ? 0 : subtract_or_zero(needed, room_on_card(false))};
     if (const auto limit = process_limit()) {
       const std::size_t over = subtract_or_zero(row_bytes() + needed + overhead, *limit);
       missing = over > missing.bytes ? room{over, memory_bound::process_limit} : missing;
@@ -209,9 +210,18 @@ class device_ledger {
   static constexpr std::size_t no_limit = SIZE_MAX;
 
   /// An integrated device's free memory leaves out the caches that the system would drop.
-  [[nodiscard]] std::size_t room_on_card() const {
-    return integrated_ ? subtract_or_zero(total_bytes_, pages_.bytes)
-                       : subtract_or_zero(free_bytes(), headroom());
+  [[nodiscard]] std::size_t room_on_card(bool for_pages) const {
+    if (integrated_) {
+      return subtract_or_zero(total_bytes_, pages_.bytes);
+    }
+    const std::size_t free = free_bytes();
+    return subtract_or_zero(free, for_pages ? headroom_beside_pages(free) : headroom());
+  }
+
+  /// The pools leave room in proportion to what they would hold once the rest is taken, so that a
+  /// small program still runs on a card that others have nearly filled.
+  [[nodiscard]] std::size_t headroom_beside_pages(std::size_t free) const noexcept {
+    return std::min(headroom(), (pages_.bytes + free) / 32);
   }
 
   int device_;

@@ -118,6 +118,14 @@ class use_set {
     return open_.size();
   }
 
+  /// After `close`: the same for two sets that were marked on the same streams, of which the
+  /// earlier is done first. A stream that has taken over another's handle passes for it, which only
+  /// delays. A set that marks do not cover has one of its own.
+  [[nodiscard]] std::uintptr_t signature() const noexcept {
+    const std::lock_guard lock{mutex_};
+    return open_.empty() && !unmarked_ ? signature_ : reinterpret_cast<std::uintptr_t>(this);
+  }
+
   /// Whether every use so far is ordinary work on that one open stream.
   [[nodiscard]] bool are_all_on(stream_ref stream) const noexcept {
     const std::lock_guard lock{mutex_};
@@ -322,6 +330,8 @@ class use_set {
       return false;
     }
     marks_.push_back({ending.context, domain::unread, use_kind::write, std::move(event)});
+    signature_ = (31 * signature_) + reinterpret_cast<std::uintptr_t>(handle) +
+                 (handle == CU_STREAM_PER_THREAD ? thread_serial() : 0);
     return true;
   }
 
@@ -373,6 +383,7 @@ class use_set {
   std::vector<end_mark> marks_;  // none moves or goes while there are `waiters_`
   std::vector<graph_handle> graphs_;
   graph_handle born_in_;
+  std::uintptr_t signature_ = 0;
   mutable unsigned waiters_ = 0;
   bool unmarked_ = false;
   std::atomic<bool> lost_{false};

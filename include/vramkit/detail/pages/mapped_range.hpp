@@ -90,6 +90,11 @@ class mapped_range {
     return addresses_.emplace_back(wanted, needed, alignment);
   }
 
+  /// No page may be mapped in the reservation that starts there.
+  void unreserve(CUdeviceptr start) noexcept {
+    addresses_.remove_if([start](const address_range& known) { return known.address() == start; });
+  }
+
   /// For an owner that reserves once.
   [[nodiscard]] const address_range& addresses() const noexcept {
     VRAMKIT_ASSERT(addresses_.size() == 1, "only a single reservation has one start");

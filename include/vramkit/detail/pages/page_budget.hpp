@@ -33,6 +33,7 @@ class page_budget {
     return subtract_or_zero(limit_.value_or(max_request_bytes), *limited_);
   }
 
+  [[nodiscard]] std::size_t peak_bytes() const noexcept { return peak_; }
   /// The most that could ever be held.
   [[nodiscard]] std::size_t most_bytes() const noexcept {
     return std::min(ledger_->total_bytes(), limit_.value_or(SIZE_MAX));

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <list>
 
 VRAMKIT_NAMESPACE_BEGIN
@@ -20,6 +21,46 @@ constexpr std::uint32_t granules_in(std::size_t bytes) {
   return static_cast<std::uint32_t>(bytes / granule_bytes);
 }
 
+/// Each range of addresses is in one zone, and a request says which zones will do.
+inline constexpr unsigned zone_count = 5;
+
+/// Some zones, in order. Packed into a word, since one is made for every request.
+class zone_list {
+ public:
+  constexpr zone_list(std::initializer_list<unsigned> zones) noexcept {
+    for (const unsigned zone : zones) {
+      push_back(zone);
+    }
+  }
+
+  [[nodiscard]] constexpr bool empty() const noexcept { return digits_ == 0; }
+  [[nodiscard]] constexpr bool contains(unsigned zone) const noexcept {
+    return (members_ >> zone & 1U) != 0;
+  }
+
+  constexpr void push_back(unsigned zone) noexcept {
+    if (!contains(zone)) {
+      digits_ |= (zone + 1) << (4 * __builtin_popcount(members_));
+      members_ |= 1U << zone;
+    }
+  }
+  /// It is not in the list yet.
+  constexpr void push_front(unsigned zone) noexcept {
+    digits_ = (digits_ << 4U) | (zone + 1);
+    members_ |= 1U << zone;
+  }
+  constexpr unsigned pop_front() noexcept {
+    const unsigned zone = (digits_ & 15U) - 1;
+    digits_ >>= 4U;
+    members_ &= ~(1U << zone);
+    return zone;
+  }
+
+ private:
+  std::uint32_t digits_ = 0;  // four bits a zone, from the lowest up
+  std::uint32_t members_ = 0;
+};
+
 /// Orders a stream's frees: a hole may change hands once its ticket's work is done. 0 always is.
 using ticket_number = std::uint64_t;
 
@@ -28,13 +69,16 @@ struct block_uses;
 /// A stretch of addresses: a hole on some owner's list, or a block. One cache line.
 struct alignas(64) extent {
   // Values of `owner` that are no list's id.
-  static constexpr std::uint32_t live = UINT32_MAX;
-  static constexpr std::uint32_t stitched = UINT32_MAX - 1;  // live, seen through a window
-  static constexpr std::uint32_t withheld = UINT32_MAX - 2;  // neither free nor the user's
+  static constexpr std::uint32_t live = (1U << 29U) - 1;
+  static constexpr std::uint32_t stitched = live - 1;  // live, seen through a window
+  static constexpr std::uint32_t withheld = live - 2;  // neither free nor the user's
+
+  extent() noexcept : owner{withheld}, zone{0} {}
 
   std::uint64_t address = 0;
   std::uint32_t granules = 0;
-  std::uint32_t owner = withheld;
+  std::uint32_t owner : 29;
+  std::uint32_t zone : 3;  // that of its range
   union {
     extent* before = nullptr;  // neighbours by address; null at a range's ends
     extent* first_home;        // of a stitched block: its withheld pages, chained through `next`
@@ -84,10 +128,6 @@ class extent_store {
     unused->next = spare_;
     spare_ = unused;
     ++spare_count_;
-  }
-
-  [[nodiscard]] std::size_t taken_count() const noexcept {
-    return (chunks_.size() * chunk_size) - spare_count_;
   }
 
  private:

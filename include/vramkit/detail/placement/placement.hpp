@@ -15,9 +15,12 @@ namespace detail {
 /// Only `add_owner` and `reserve` allocate: reserve the extents that a step may split off first.
 class placement {
  public:
+  explicit placement(unsigned zones = 1) noexcept : zones_{zones} {}
+
   hole_list& add_owner() {
     by_id_.resize(owners_.size() + 1);
-    return *(by_id_.back() = &owners_.emplace_back(static_cast<std::uint32_t>(owners_.size())));
+    return *(by_id_.back() =
+                 &owners_.emplace_back(static_cast<std::uint32_t>(owners_.size()), zones_));
   }
 
   [[nodiscard]] hole_list& owner_of(const extent& hole) const noexcept {
@@ -25,15 +28,16 @@ class placement {
     return *by_id_[hole.owner];
   }
   [[nodiscard]] const std::list<hole_list>& owners() const noexcept { return owners_; }
-  [[nodiscard]] std::size_t extent_count() const noexcept { return store_.taken_count(); }
 
   void reserve(std::size_t extents) { store_.reserve(extents); }
 
   /// A withheld extent with no neighbours, even if another range starts where it ends.
-  extent* add_range(std::uint64_t address, std::size_t bytes) noexcept {
+  extent* add_range(std::uint64_t address, std::size_t bytes, unsigned zone = 0) noexcept {
     extent* range = store_.take();
     *range = extent{};
+    VRAMKIT_ASSERT(zone < zones_, "a range is in a zone that the lists have");
     range->address = address;
+    range->zone = zone & 7U;
     range->granules = granules_in(bytes);
     return range;
   }
@@ -45,12 +49,12 @@ class placement {
   }
 
   /// Withholds the front of a fitting hole, or returns null. Splits off up to two extents.
-  [[gnu::flatten]] extent* take_fit(hole_list& holes, std::size_t bytes,
-                                    std::size_t alignment) noexcept {
+  [[gnu::flatten]] extent* take_fit(hole_list& holes, std::size_t bytes, std::size_t alignment,
+                                    zone_list zones = {0}) noexcept {
     if (alignment > granule_bytes) {
-      return take_aligned_fit(holes, bytes, alignment);
+      return take_aligned_fit(holes, bytes, alignment, zones);
     }
-    extent* hole = holes.find(granules_in(bytes));
+    extent* hole = holes.find_in(granules_in(bytes), zones);
     if (hole != nullptr) {
       holes.remove(hole);
       if (hole->granules != granules_in(bytes)) {
@@ -110,8 +114,8 @@ class placement {
 
  private:
   [[gnu::noinline]] extent* take_aligned_fit(hole_list& holes, std::size_t bytes,
-                                             std::size_t alignment) noexcept {
-    extent* hole = holes.find(granules_in(bytes + alignment - granule_bytes));
+                                             std::size_t alignment, zone_list zones) noexcept {
+    extent* hole = holes.find_in(granules_in(bytes + alignment - granule_bytes), zones);
     if (hole == nullptr) {
       return nullptr;
     }
@@ -125,6 +129,7 @@ class placement {
     rest->granules = hole->granules - granules;
     hole->granules = granules;
     rest->address = hole->end();
+    rest->zone = hole->zone;
     rest->before = hole;
     rest->after = hole->after;
     if (rest->after != nullptr) {
@@ -177,6 +182,7 @@ class placement {
     store_.put_back(second);
   }
 
+  unsigned zones_;
   extent_store store_;
   std::list<hole_list> owners_;
   std::vector<hole_list*> by_id_;
@@ -200,8 +206,9 @@ inline void validate(const placement& space) {
       validate(*hole);
       require_invariant(hole->owner == holes.id() && *hole->pointer_here == hole,
                         "a hole is on its owner's list");
-      require_invariant(hole->granules > 0 && holes.find((hole->granules + 1) / 2) != nullptr,
-                        "a hole can be found");
+      require_invariant(
+          hole->granules > 0 && holes.find((hole->granules + 1) / 2, hole->zone) != nullptr,
+          "a hole can be found");
       require_invariant(hole->ticket <= holes.open_ticket(), "a hole's ticket was given out");
       require_invariant(
           !holes.has_tail(*hole) || hole->before_tail + hole->after_tail < hole->granules,

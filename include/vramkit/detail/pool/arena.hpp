@@ -3,6 +3,7 @@
 #include <vramkit/detail/placement/block_table.hpp>
 #include <vramkit/detail/pool/arena_pages.hpp>
 #include <vramkit/detail/pool/spin_lock.hpp>
+#include <vramkit/detail/pool/zones.hpp>
 
 #include <algorithm>
 #include <array>
@@ -23,12 +24,6 @@ struct request {
   std::uint32_t tag = 0;
 };
 
-struct arena_usage {
-  std::size_t requested_bytes = 0;
-  std::size_t placed_bytes = 0;
-  std::size_t blocks = 0;
-};
-
 /// Owns pages and the blocks on them, and has the fast paths. It is its own lock, which the caller
 /// holds for every other call.
 class arena : immovable {
@@ -36,7 +31,8 @@ class arena : immovable {
   static constexpr std::size_t ticks_per_idle_time = 4;
 
   [[gnu::cold]] arena(const context_ref& context, const arena_options& options)
-      : space_{context},
+      : zones_{options.can_stitch(), options.has_kept_pages},
+        space_{context, zones_.zones()},
         policy_{space_, options.rules, options.for_large_blocks},
         pages_{space_, options} {}
 
@@ -55,6 +51,7 @@ class arena : immovable {
   [[nodiscard]] std::size_t lent_bytes() const noexcept { return lent_bytes_; }
   [[nodiscard]] arena_pages& pages() noexcept { return pages_; }
   [[nodiscard]] reuse_policy& policy() noexcept { return policy_; }
+  [[nodiscard]] const zone_policy& zones() const noexcept { return zones_; }
   /// With every freed block a hole.
   [[nodiscard]] ordered_space& space() noexcept {
     release_last_freed();
@@ -86,7 +83,9 @@ class arena : immovable {
                        taken->address % wanted.alignment == 0,
                    "a block is what was asked for");
     blocks_.insert(taken);
-    return hand_out(taken, stitched ? extent::stitched : extent::live, wanted);
+    hand_out(taken, stitched ? extent::stitched : extent::live, wanted);
+    zones_.count(*taken, true);
+    return taken->address;
   }
 
   [[nodiscard]] extent* find(CUdeviceptr address) const noexcept {
@@ -104,7 +103,8 @@ class arena : immovable {
   /// which often wants the same size again.
   bool try_free(extent* block, const domain& work) noexcept {
     release_last_freed();
-    if (block->owner != extent::live || !policy_.may_join_tail(*block, work, usage_.blocks)) {
+    if (block->owner != extent::live ||
+        !policy_.may_join_tail(*block, work, usage_, pages_.bytes())) {
       return false;
     }
     __builtin_prefetch(block->before, 1);
@@ -118,9 +118,10 @@ class arena : immovable {
   void free(extent* block, lane& own, const domain& work) noexcept {
     const bool clear_out = policy_.is_clear_out(usage_.blocks);
     const bool must_record = clear_out || block->owner == extent::stitched;
+    const std::uint64_t address = block->address;
     withdraw(block);
     release(block, own);
-    policy_.finish_free(own, work, must_record, pages_.bytes());
+    policy_.finish_free(own, work, address, must_record, usage_, pages_.bytes());
     if (clear_out) {
       policy_.end_burst();
     }
@@ -146,6 +147,7 @@ class arena : immovable {
     blocks_.remove(block);
     withdrawn_bytes_ += bytes_at_home(*block);
     ++blocks_kept_for_good_;
+    zones_.count(*block, false);
     block->owner = extent::withheld;
   }
 
@@ -215,6 +217,8 @@ class arena : immovable {
       });
       bytes += backed ? holes.count_bytes() : 0;
     }
+    require_invariant(usage_.blocks > 0 || withdrawn_bytes_ > 0 || zones_.is_empty(),
+                      "no island outlasts its blocks");
     require_invariant(bytes == pages_.bytes(), "every byte of a page is in one extent");
     require_invariant(blocks_.size() + blocks_kept_for_good_ == usage_.blocks,
                       "the live blocks are counted");
@@ -241,11 +245,13 @@ class arena : immovable {
     policy_.count_allocation(own);
     blocks_.reserve_one();
     space_.extents().reserve(2);
-    extent* taken = policy_.take_fit(own, wanted.bytes, wanted.alignment);
+    extent* taken =
+        policy_.take_fit(own, wanted.bytes, wanted.alignment, zones_.zones_for(wanted.bytes));
     return taken != nullptr ? add_block(taken, false, wanted) : 0;
   }
 
   void release(extent* withdrawn, lane& own) noexcept {
+    zones_.count(*withdrawn, false);
     withdrawn_bytes_ -= bytes_at_home(*withdrawn);
     if (withdrawn->owner == extent::stitched) {
       pages_.windows().unstitch(withdrawn, own);
@@ -258,12 +264,13 @@ class arena : immovable {
     VRAMKIT_ASSERT(lock_.is_locked(), "an arena is used under its lock");
     if (extent* block = std::exchange(last_freed_, nullptr)) {
       blocks_.remove(block);
+      zones_.count(*block, false);
       space_.release(block, policy_.freeing_lane());
     }
   }
 
   CUdeviceptr hand_out(extent* block, std::uint32_t kind, const request& wanted) noexcept {
-    block->owner = kind;
+    block->owner = kind & extent::live;
     block->requested_bytes = wanted.requested_bytes;
     block->tag = wanted.tag;
     block->uses = nullptr;
@@ -288,6 +295,7 @@ class arena : immovable {
   extent* last_freed_ = nullptr;  // on the freeing lane; still in `blocks_`, and not yet a hole
   std::size_t withdrawn_bytes_ = 0;
   block_table blocks_;
+  zone_policy zones_;
   ordered_space space_;
   reuse_policy policy_;
   arena_pages pages_;

@@ -2,6 +2,7 @@
 
 #include <vramkit/detail/pages/page_source.hpp>
 #include <vramkit/detail/pool/stitcher.hpp>
+#include <vramkit/detail/pool/zones.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -12,12 +13,22 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
+/// Whether a block should be stitched from an idle page. A block of the smallest classes comes too
+/// often to be stitched each time, so unless `pressed` it would rather have its own zone grow.
+inline bool suits(const idle_page& known, std::size_t block_bytes, bool pressed) noexcept {
+  const unsigned own = class_of(block_bytes);
+  const unsigned zone = known.first_of_run->zone;
+  return known.idle->bytes() <= std::max(block_bytes, 2_MiB) &&
+         (pressed || own >= 2 || zone == own || zone == kept_zone);
+}
+
 struct arena_options {
   page_budget* budget;
   page_source source;
   reuse_rules rules;
   /// Each block is a segment of its own, whose bounds and end compute-sanitizer knows.
   bool checking = false;
+  bool has_kept_pages = false;
   bool for_large_blocks = true;
 
   [[nodiscard]] bool can_stitch() const noexcept {
@@ -70,12 +81,18 @@ class arena_pages {
     std::size_t allowed = SIZE_MAX;
     bool loans = false;
     std::uint64_t first_serial = 0;
+    /// If not 0, only the pages that do not suit a block of this size. Those of lower zones stay
+    /// unless they are many, or two zones could trade the same memory back and forth for ever.
+    std::size_t unsuited_to = 0;
   };
 
   /// Lets idle pages leave, newest first. No work may be able to touch them.
   [[gnu::cold]] void give_up(const reach& usable, selection chosen) {
     std::vector<idle_page> idle = idle_in(free_runs(usable));
     sort_pages(idle, [](const page& a, const page& b) { return a.serial() > b.serial(); });
+    if (chosen.unsuited_to != 0) {
+      keep_unsuited(idle, chosen.unsuited_to);
+    }
     std::vector<idle_page> going;
     std::size_t bytes = 0;
     for (const idle_page& next : idle) {
@@ -101,6 +118,19 @@ class arena_pages {
     }
   }
 
+  /// Makes the addresses of pages that have been unmapped gaps again. A range that has no page left
+  /// goes back too, unless it is to `keep_addresses`.
+  void reopen(extent* vacated, bool keep_addresses) noexcept {
+    while (extent* place = vacated) {
+      vacated = place->next;
+      extent* gap = space_->extents().release(place, space_->gaps(), 0);
+      if (gap->before == nullptr && gap->after == nullptr && !keep_addresses) {
+        range_.unreserve(gap->address);
+        space_->extents().remove_range(space_->extents().take(gap, gap->address, gap->end()));
+      }
+    }
+  }
+
   /// Whether pages lie under all of the extent or, if not `wanted`, under none of it.
   [[nodiscard]] bool is_backed(const extent& known, bool wanted) const noexcept {
     auto next = range_.pages().upper_bound(known.address);
@@ -115,6 +145,21 @@ class arena_pages {
   }
 
  private:
+  [[gnu::cold]] void keep_unsuited(std::vector<idle_page>& idle, std::size_t block_bytes) const {
+    const auto is_lower = [&](const idle_page& known) {
+      return known.first_of_run->zone < class_of(block_bytes);
+    };
+    std::size_t lower_bytes = 0;
+    for (const idle_page& known : idle) {
+      lower_bytes += is_lower(known) ? known.idle->bytes() : 0;
+    }
+    const bool are_many = lower_bytes > std::max(64_MiB, bytes() / 32);
+    const auto stays = [&](const idle_page& known) {
+      return suits(known, block_bytes, false) || (is_lower(known) && !are_many);
+    };
+    idle.erase(std::remove_if(idle.begin(), idle.end(), stays), idle.end());
+  }
+
   ordered_space* space_;
   arena_options options_;
   mapped_range range_;  // each of these three must outlive the next

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <iterator>
 #include <list>
+#include <map>
 #include <mutex>
 #include <utility>
 
@@ -36,6 +37,9 @@ struct block_uses {
 
 /// Owns the freed blocks that other streams or graphs may still touch, under its own lock. They are
 /// looked at only when the pool is short of a hole or trims. Call with no arena locked.
+///
+/// Blocks of one arena that wait for the same streams form a queue, and finish in its order. So a
+/// look costs one question to the driver for each queue, however long it is.
 class deferred_frees {
  public:
   /// The uses are closed.
@@ -46,48 +50,62 @@ class deferred_frees {
     added.block = block;
     added.bytes = bytes;
     added.serial = ++last_serial_;
-    queue& chosen = added.uses.outlasts_any_wait() ? in_graphs_ : running_;
-    chosen.bytes += bytes;
-    chosen.blocks.splice(chosen.blocks.end(), closed.entry);
+    const bool in_graph = added.uses.outlasts_any_wait();
+    (in_graph ? graph_bytes_ : running_bytes_) += bytes;
+    queue& chosen = in_graph ? in_graphs_ : unsorted_;
+    chosen.splice(chosen.end(), closed.entry);
   }
 
   [[nodiscard]] std::size_t graph_bytes() const noexcept {
-    if (in_graphs_.bytes > 0) {
+    if (graph_bytes_ > 0) {
       const std::lock_guard lock{mutex_};
       notice_ended_graphs();
     }
-    return in_graphs_.bytes;
+    return graph_bytes_;
   }
 
   /// Gives the arenas the blocks whose uses are over.
   void release_done() {
-    if (in_graphs_.bytes + running_.bytes > 0) {
-      const std::lock_guard lock{mutex_};
-      notice_ended_graphs();
-      for (auto next = running_.blocks.begin(); next != running_.blocks.end();) {
-        next = next->uses.is_done() ? put_back(running_, next, domain::idle()) : std::next(next);
+    if (graph_bytes_ + running_bytes_ == 0) {
+      return;
+    }
+    const std::lock_guard lock{mutex_};
+    notice_ended_graphs();
+    sort_into_queues();
+    for (auto next = queues_.begin(); next != queues_.end();) {
+      queue& waiting = next->second;
+      while (!waiting.empty() && waiting.front().uses.is_done()) {
+        put_back(waiting, domain::idle());
       }
+      next = waiting.empty() ? queues_.erase(next) : std::next(next);
     }
   }
 
   /// Gives `waiter` the oldest of an arena's blocks, behind waits on the GPU, until they add up to
   /// `wanted` bytes. The newest `spared` bytes stay, since a wait for them would be a long one.
-  bool release_behind_waits(const arena& home, const domain& waiter, std::size_t wanted,
-                            std::size_t spared) {
-    if (running_.bytes <= spared || waiter.is_idle() || !accepts_events(waiter.handle)) {
+  [[gnu::cold]] bool release_behind_waits(const arena& home, const domain& waiter,
+                                          std::size_t wanted, std::size_t spared) {
+    if (running_bytes_ <= spared || waiter.is_idle() || !accepts_events(waiter.handle)) {
       return false;
     }
     const std::lock_guard lock{mutex_};
+    sort_into_queues();
     std::size_t released = 0;
-    for (auto next = running_.blocks.begin(); next != running_.blocks.end() && released < wanted;) {
-      if (next->home == &home && running_.bytes >= spared + next->bytes &&
-          next->uses.is_all_marks()) {
-        next->uses.order_before(waiter.handle);
-        released += next->bytes;
-        next = put_back(running_, next, waiter);
-      } else {
-        ++next;
+    while (released < wanted) {
+      queue* oldest = nullptr;
+      for (auto& [signature, waiting] : queues_) {
+        if (!waiting.empty() && waiting.front().home == &home &&
+            (oldest == nullptr || waiting.front().serial < oldest->front().serial) &&
+            running_bytes_ >= spared + waiting.front().bytes &&
+            waiting.front().uses.is_all_marks()) {
+          oldest = &waiting;
+        }
       }
+      if (oldest == nullptr) {
+        break;
+      }
+      oldest->front().uses.order_before(waiter.handle);
+      released += put_back(*oldest, waiter);
     }
     return released > 0;
   }
@@ -95,20 +113,28 @@ class deferred_frees {
   /// Ahead of a context-wide wait: what to give `note_context_wait`, or 0 if it would free nothing.
   [[nodiscard]] std::uint64_t last_worth_a_wait() const noexcept {
     const std::lock_guard lock{mutex_};
-    bool any = running_.bytes > 0;
-    for (const deferred_block& next : in_graphs_.blocks) {
+    bool any = running_bytes_ > 0;
+    for (const deferred_block& next : in_graphs_) {
       any = any || next.uses.has_unmarked_work() || next.uses.open_streams() > 0;
     }
     return any ? last_serial_ : 0;
   }
 
-  void note_context_wait(std::uint64_t last) noexcept {
+  /// Afterwards every block up to `last` is looked at, wherever it stands in its queue.
+  [[gnu::cold]] void note_context_wait(std::uint64_t last) {
     const std::lock_guard lock{mutex_};
-    for (queue* waiting : {&running_, &in_graphs_}) {
-      for (deferred_block& next : waiting->blocks) {
+    unsort();
+    for (queue* waiting : {&in_graphs_, &unsorted_}) {
+      for (deferred_block& next : *waiting) {
         if (next.serial <= last) {
           next.uses.note_context_wait();
         }
+      }
+    }
+    for (auto next = unsorted_.begin(); next != unsorted_.end();) {
+      if (const auto entry = next++; entry->uses.is_done()) {
+        unsorted_.splice(unsorted_.begin(), unsorted_, entry);
+        put_back(unsorted_, domain::idle());
       }
     }
   }
@@ -116,27 +142,43 @@ class deferred_frees {
   /// For when the context has ended.
   [[gnu::cold]] void release_all() {
     const std::lock_guard lock{mutex_};
-    for (queue* waiting : {&running_, &in_graphs_}) {
-      while (!waiting->blocks.empty()) {
-        put_back(*waiting, waiting->blocks.begin(), {});
-      }
+    unsort();
+    running_bytes_ += graph_bytes_.exchange(0);
+    unsorted_.splice(unsorted_.end(), in_graphs_);
+    while (!unsorted_.empty()) {
+      put_back(unsorted_, {});
     }
   }
 
  private:
-  /// Oldest first.
-  struct queue {
-    std::list<deferred_block> blocks;
-    std::atomic<std::size_t> bytes{0};  // read with no lock
-  };
-  using position = std::list<deferred_block>::iterator;
+  using queue = std::list<deferred_block>;  // oldest first
 
-  static position put_back(queue& from, position entry, const domain& work) {
-    if (const arena_lock locked{*entry->home}) {
-      entry->home->put_back(entry->block, work);
+  /// Releases the first block, and returns its bytes.
+  std::size_t put_back(queue& from, const domain& work) {
+    const deferred_block& entry = from.front();
+    const std::size_t bytes = entry.bytes;
+    if (const arena_lock locked{*entry.home}) {
+      entry.home->put_back(entry.block, work);
     }
-    from.bytes -= entry->bytes;
-    return from.blocks.erase(entry);
+    running_bytes_ -= bytes;
+    from.pop_front();
+    return bytes;
+  }
+
+  /// Apart from `add`, which must not allocate.
+  void sort_into_queues() {
+    while (!unsorted_.empty()) {
+      const deferred_block& first = unsorted_.front();
+      queue& chosen =
+          queues_[first.uses.signature() ^ (reinterpret_cast<std::uintptr_t>(first.home) << 16U)];
+      chosen.splice(chosen.end(), unsorted_, unsorted_.begin());
+    }
+  }
+
+  void unsort() noexcept {
+    for (auto& [signature, waiting] : queues_) {
+      unsorted_.splice(unsorted_.begin(), waiting);
+    }
   }
 
   /// A graph may keep thousands of blocks for hours, so they are visited only when some graph ends.
@@ -145,19 +187,23 @@ class deferred_frees {
     if (std::exchange(ended_graphs_, ended) == ended) {
       return;
     }
-    for (auto next = in_graphs_.blocks.begin(); next != in_graphs_.blocks.end();) {
+    for (auto next = in_graphs_.begin(); next != in_graphs_.end();) {
       if (const auto entry = next++; !entry->uses.outlasts_any_wait()) {
-        running_.bytes += entry->bytes;
-        in_graphs_.bytes -= entry->bytes;
-        running_.blocks.splice(running_.blocks.end(), in_graphs_.blocks, entry);
+        running_bytes_ += entry->bytes;
+        graph_bytes_ -= entry->bytes;
+        unsorted_.splice(unsorted_.end(), in_graphs_, entry);
       }
     }
   }
 
   const graph_lifetime::registry* graphs_ = &process_wide<graph_lifetime::registry>();
   mutable std::mutex mutex_;
-  mutable queue running_;
   mutable queue in_graphs_;
+  mutable queue unsorted_;
+  std::map<std::uintptr_t, queue> queues_;
+  // Read with no lock. The second is for all that are not in graphs.
+  mutable std::atomic<std::size_t> graph_bytes_{0};
+  mutable std::atomic<std::size_t> running_bytes_{0};
   mutable std::uint64_t ended_graphs_ = 0;
   std::uint64_t last_serial_ = 0;
 };

@@ -59,10 +59,10 @@ inline void wait_for(const free_run& stretch, const reach& usable) {
 
 /// Withholds the front of the smallest run that fits, or returns null.
 inline extent* take_best_fit(const std::vector<free_run>& runs, const reach& usable,
-                             std::size_t bytes, std::size_t alignment) {
+                             std::size_t bytes, std::size_t alignment, zone_list zones) {
   const free_run* best = nullptr;
   for (const free_run& run : runs) {
-    if (round_up(run.begin, alignment) + bytes <= run.end &&
+    if (round_up(run.begin, alignment) + bytes <= run.end && zones.contains(run.first->zone) &&
         (best == nullptr || run.is_better_fit_than(*best))) {
       best = &run;
     }

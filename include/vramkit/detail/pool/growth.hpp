@@ -2,6 +2,9 @@
 
 #include <vramkit/detail/pages/mapped_range.hpp>
 #include <vramkit/detail/pool/arena.hpp>
+#include <vramkit/detail/pool/page_sizes.hpp>
+
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -43,16 +46,20 @@ class growth : immovable {
 
   // Each plan throws `lack_of_room` if it can see that a bound is in the way.
 
-  /// One hole of at least `bytes`, and at most `most`.
-  [[gnu::cold]] void plan_hole(std::size_t bytes, std::size_t most = SIZE_MAX) {
-    const std::size_t wanted = round_up(bytes, unit());
-    require_room(room_, wanted);
-    if (!options_->source.virtual_memory) {
-      pieces_.emplace_back().sizes.push_back(std::clamp(page_bytes(0, wanted), wanted, most));
-      return;
-    }
-    extent* gap = arena_->space().gaps().find(granules_in(wanted));
-    fill(gap != nullptr ? gap : add_gap(wanted), wanted, most);
+  /// The zone that the plan adds to.
+  [[nodiscard]] unsigned zone() const noexcept { return zone_; }
+
+  /// Exactly that many bytes.
+  void plan_kept_pages(std::size_t bytes) {
+    zone_ = options_->can_stitch() ? kept_zone : 0;
+    largest_page_ = largest_page_in(2);
+    plan_hole(bytes, bytes);
+  }
+
+  /// One hole for the block, and `padding` more.
+  void plan_whole_block(const request& wanted, std::size_t padding) {
+    choose_pages_for(wanted.bytes);
+    plan_hole(wanted.bytes + padding);
   }
 
   /// A segment that is just the block.
@@ -64,13 +71,14 @@ class growth : immovable {
 
   /// Just enough for the block: either to lengthen a free run, or, if `stitchable_bytes` of idle
   /// pages lie about, to make up the rest.
-  [[gnu::cold]] void plan_for_block(const reach& usable, const request& wanted,
+  [[gnu::cold]] void plan_for_block(const reach& usable, zone_list zones, const request& wanted,
                                     std::size_t stitchable_bytes) {
+    choose_pages_for(wanted.bytes);
     const std::size_t shortfall = round_up(wanted.bytes - stitchable_bytes, unit());
     // Stitching costs driver calls, so it has to save more than a sliver.
     const std::size_t worthwhile =
-        std::min(shortfall + (arena_->pages().bytes() / 128), room_.bytes);
-    const extension best = cheapest_extension(usable, wanted);
+        std::min(shortfall + (arena_->pages().bytes() / 256), room_.bytes);
+    const extension best = cheapest_extension(usable, zones, wanted);
     if (best.gap != nullptr && best.bytes <= worthwhile) {
       fill(best.gap, best.bytes);
     } else if (stitchable_bytes == 0) {
@@ -123,20 +131,74 @@ class growth : immovable {
 
   [[nodiscard]] std::size_t unit() const noexcept { return options_->source.unit; }
 
-  [[nodiscard]] std::size_t page_bytes(std::size_t filled, std::size_t wanted) const noexcept {
-    return next_page_bytes(arena_->pages().bytes() + planned_bytes_ + filled, wanted - filled,
-                           room_.bytes - filled, unit());
+  void choose_pages_for(std::size_t block_bytes) noexcept {
+    if (options_->can_stitch()) {
+      const arena_usage& usage = arena_->usage();
+      zone_ = growing_zone_for(block_bytes);
+      largest_page_ =
+          largest_page_for(block_bytes, (usage.placed_bytes + block_bytes) / (usage.blocks + 1),
+                           options_->budget->held_bytes(), room_);
+      // Such pages suit every class but the smallest, which may then fill each other's holes.
+      zone_ = largest_page_ <= largest_page_in(0) ? std::min(zone_, 1U) : zone_;
+    }
   }
 
-  /// Reserves more addresses, at least `needed` of them.
-  [[gnu::cold]] extent* add_gap(std::size_t needed) {
+  [[nodiscard]] std::size_t page_bytes(std::size_t filled, std::size_t wanted) const noexcept {
+    const std::size_t held = arena_->pages().bytes() + planned_bytes_ + filled;
+    return largest_page_ != 0
+               ? std::min(arena_page_bytes(held, wanted - filled, largest_page_, unit()),
+                          room_.bytes - filled)
+               : next_page_bytes(held, wanted - filled, room_.bytes - filled, unit());
+  }
+
+  void plan_hole(std::size_t bytes, std::size_t most = SIZE_MAX) {
+    const std::size_t wanted = round_up(bytes, unit());
+    require_room(room_, wanted);
+    if (options_->source.virtual_memory) {
+      fill(gap_of(wanted, wanted), wanted, most);
+    } else {
+      pieces_.emplace_back().sizes.push_back(std::clamp(page_bytes(0, wanted), wanted, most));
+    }
+  }
+
+  /// The zone's smallest gap of at least `least` bytes, or else a new range of at least `needed`.
+  /// Where the addresses have run out, a gap in any zone will do.
+  [[gnu::cold]] extent* gap_of(std::size_t least, std::size_t needed) {
     ordered_space& space = arena_->space();
+    if (extent* gap = space.gaps().find(granules_in(least), zone_)) {
+      return gap;
+    }
     space.extents().reserve(1);
-    const std::size_t wanted = std::min(2 * options_->budget->most_bytes(),
-                                        options_->for_large_blocks ? max_extent_bytes : 1_GiB);
-    const address_range& range = arena_->pages().range().reserve(wanted, needed, unit());
-    return space.extents().release(space.extents().add_range(range.address(), range.bytes()),
-                                   space.gaps(), 0);
+    try {
+      const address_range& range = reserve(needed);
+      return space.extents().release(
+          space.extents().add_range(range.address(), range.bytes(), zone_), space.gaps(), 0);
+    } catch (const lack_of_room&) {
+      extent* gap = space.gaps().find_in(granules_in(least), arena_->zones().all_zones());
+      if (gap == nullptr) {
+        throw;
+      }
+      zone_ = gap->zone;
+      return gap;
+    }
+  }
+
+  /// No block spans two ranges, so they are ample, above all for the largest blocks. But where
+  /// addresses are scarce the rest of the program needs them too.
+  const address_range& reserve(std::size_t needed) {
+    mapped_range& range = arena_->pages().range();
+    const std::size_t in_use = range.bytes() + needed;
+    const std::size_t most = std::min(2 * options_->budget->most_bytes(), max_extent_bytes);
+    if (rlimit addresses{};
+        getrlimit(RLIMIT_AS, &addresses) == 0 && addresses.rlim_cur == RLIM_INFINITY) {
+      const std::size_t ample = std::max((zone_ < 2 ? 16 : 64) * in_use, 256_MiB);
+      try {
+        const std::size_t bytes = std::max(round_up(std::min(ample, most), unit()), needed);
+        return range.reserve(bytes, bytes, unit());
+      } catch (const lack_of_room&) {  // NOLINT(bugprone-empty-catch): less will do
+      }
+    }
+    return range.reserve(std::min(std::max(in_use / 2, 32_MiB), most), needed, unit());
   }
 
   /// Plans at least `wanted` bytes at the front of a gap, and says how many. Takes no more than
@@ -146,8 +208,7 @@ class growth : immovable {
     extents.reserve(1);
     piece& added = pieces_.emplace_back();
     added.sizes = cut_into_pages(wanted, [&](std::size_t filled) {
-      return std::min(page_bytes(filled, wanted),
-                      floor_power_of_two(std::min(most, gap->bytes()) - filled));
+      return std::min(page_bytes(filled, wanted), std::min(most, gap->bytes()) - filled);
     });
     const std::size_t bytes =
         std::accumulate(added.sizes.begin(), added.sizes.end(), std::size_t{0});
@@ -158,9 +219,14 @@ class growth : immovable {
     return bytes;
   }
 
-  [[nodiscard]] extension cheapest_extension(const reach& usable, const request& wanted) const {
+  [[nodiscard]] extension cheapest_extension(const reach& usable, zone_list zones,
+                                             const request& wanted) const {
     extension best;
     usable.space().gaps().for_each([&](extent* gap) {
+      // Pages that are made for a zone would be too large for a lower one.
+      if (gap->zone < zone_ || !zones.contains(gap->zone)) {
+        return;
+      }
       const free_run run = run_around(gap, usable);
       const std::uint64_t end = round_up(run.begin, wanted.alignment) + wanted.bytes;
       if (end > run.end) {
@@ -177,9 +243,8 @@ class growth : immovable {
   /// Fills the smallest gaps first, so that the addresses in use stay compact.
   void plan_anywhere(std::size_t bytes) {
     require_room(room_, bytes);
-    const hole_list& gaps = arena_->space().gaps();
     while (bytes > 0) {
-      extent* gap = gaps.empty() ? add_gap(bytes) : gaps.find(1);
+      extent* gap = gap_of(unit(), bytes);
       bytes = subtract_or_zero(bytes, fill(gap, std::min(bytes, gap->bytes())));
     }
   }
@@ -190,6 +255,8 @@ class growth : immovable {
   room room_;
   std::list<piece> pieces_;
   std::size_t planned_bytes_ = 0;
+  unsigned zone_ = 0;
+  std::size_t largest_page_ = 0;  // 0 in an arena with no zones
   std::optional<checked_block> checked_;
 };
 

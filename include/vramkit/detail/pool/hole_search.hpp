@@ -52,7 +52,12 @@ class hole_search {
     if (!options().can_stitch()) {
       return false;
     }
-    const std::vector<idle_page> idle = arena_->pages().idle_in(runs_);
+    std::vector<idle_page> idle = arena_->pages().idle_in(runs_);
+    const auto unsuited = std::remove_if(idle.begin(), idle.end(), [&](const idle_page& known) {
+      return !suits(known, wanted_->bytes, pressed_);
+    });
+    has_unsuited_pages_ = unsuited != idle.end();
+    idle.erase(unsuited, idle.end());
     std::size_t idle_bytes = 0;
     for (const idle_page& known : idle) {
       idle_bytes += known.idle->bytes();
@@ -79,10 +84,11 @@ class hole_search {
     if (options().checking) {
       step.plan_checked_block(*wanted_);
     } else if (options().can_stitch() && so_far.count < 4) {
-      step.plan_for_block(usable_, *wanted_, so_far.no_window ? 0 : stitchable_bytes_);
+      step.plan_for_block(usable_, zones_, *wanted_, so_far.no_window ? 0 : stitchable_bytes_);
     } else {
-      step.plan_hole(wanted_->bytes + (so_far.count == 0 ? 0 : wanted_->alignment));
+      step.plan_whole_block(*wanted_, so_far.count == 0 ? 0 : wanted_->alignment);
     }
+    zones_.push_back(step.zone());
     locked_.unlock();
     step.take_pages();
     locked_.lock();
@@ -109,6 +115,16 @@ class hole_search {
     return false;
   }
 
+  /// For a request that would otherwise fail, and for a loan.
+  void allow_every_zone() noexcept { zones_ = arena_->zones().all_zones(); }
+
+  /// After `stitch_idle_pages`: whether there are idle pages that do not suit the block, and
+  /// about how much growth would add.
+  [[nodiscard]] bool has_unsuited_pages() const noexcept { return has_unsuited_pages_; }
+  [[nodiscard]] std::size_t missing_bytes() const noexcept {
+    return wanted_->bytes - stitchable_bytes_;
+  }
+
   /// Hands out what a step has found.
   CUdeviceptr make_block() noexcept { return arena_->add_block(found_, stitched_, *wanted_); }
   CUdeviceptr make_loan() noexcept { return arena_->lend(found_); }
@@ -121,13 +137,13 @@ class hole_search {
 
   bool take_single_hole() {
     usable_.space().extents().reserve(2);
-    found_ = arena_->policy().take_fit(*own_, wanted_->bytes, wanted_->alignment);
+    found_ = arena_->policy().take_fit(*own_, wanted_->bytes, wanted_->alignment, zones_);
     return found_ != nullptr;
   }
 
   bool take_best_run() {
     runs_ = free_runs(usable_);
-    found_ = take_best_fit(runs_, usable_, wanted_->bytes, wanted_->alignment);
+    found_ = take_best_fit(runs_, usable_, wanted_->bytes, wanted_->alignment, zones_);
     return found_ != nullptr;
   }
 
@@ -138,7 +154,9 @@ class hole_search {
   lane* own_ = &arena_->space().lane_of(wanted_->work);
   reach usable_{arena_->space(), own_};
   std::vector<free_run> runs_;
+  zone_list zones_ = arena_->zones().zones_for(wanted_->bytes);
   bool has_searched_ = false;
+  bool has_unsuited_pages_ = false;
   std::size_t stitchable_bytes_ = 0;  // idle pages that growth can count on
   extent* found_ = nullptr;           // withheld
   bool stitched_ = false;

@@ -58,7 +58,7 @@ struct lane_ticket {
 /// affair.
 class ordered_space : immovable {
  public:
-  explicit ordered_space(const context_ref& context) : context_{context} {
+  ordered_space(const context_ref& context, unsigned zones) : extents_{zones}, context_{context} {
     active_.push_back(unknown_ = &add_lane());
     recent_.fill(unknown_);
   }
@@ -127,7 +127,7 @@ class ordered_space : immovable {
     const context_scope scope{context_};
     const relaxed_capture_scope relaxed;
     settle(&own);
-    while (extent* hole = settled_->find(1)) {
+    while (extent* hole = settled_->any()) {
       settled_->remove(hole);
       extents_.release(hole, *own.holes, 0);
     }

@@ -275,7 +275,8 @@ class pool_core final : public account {
       list_leaks_at_exit();
       return {&budget, {false, granule_bytes}, rules, true};
     }
-    return {&budget, page_source_for(options.backend, budget.ledger().device()), rules};
+    return {&budget, page_source_for(options.backend, budget.ledger().device()), rules, false,
+            options.kept_bytes > 0};
   }
 
   [[nodiscard]] bool is_checking() const noexcept { return memory_.options().checking; }

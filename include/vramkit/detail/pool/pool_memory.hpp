@@ -90,7 +90,7 @@ class pool_memory {
     growth step{large};
     if (const std::size_t missing = subtract_or_zero(kept_bytes_, budget().held_bytes())) {
       arena_lock locked{large};
-      step.plan_hole(missing, missing);
+      step.plan_kept_pages(missing);
       locked.unlock();
       step.take_pages();
       locked.lock();
@@ -111,6 +111,13 @@ class pool_memory {
       }
     });
     return bytes;
+  }
+
+  /// The same for an arena's pages that do not suit a block.
+  [[gnu::cold]] std::size_t shed_unsuited(arena& source, std::size_t wanted,
+                                          std::size_t block_bytes) {
+    const std::lock_guard lock{shedding_};
+    return shed_from(source, {wanted, above(kept_bytes_), false, 0, block_bytes});
   }
 
   /// Hands wholly idle loans back to the large arena, and says whether there were any.
@@ -270,11 +277,9 @@ class pool_memory {
     }
     if (departing_.vacated != nullptr) {
       const arena_lock locked{*departed_from_};
-      ordered_space& space = departed_from_->space();
-      while (extent* place = departing_.vacated) {
-        departing_.vacated = place->next;
-        space.extents().release(place, space.gaps(), 0);
-      }
+      // After a reset they stay reserved, so that a stale pointer faults.
+      departed_from_->pages().reopen(std::exchange(departing_.vacated, nullptr),
+                                     budget().context_ended());
     }
     return bytes;
   }

@@ -4,6 +4,7 @@
 #include <vramkit/types/literals.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <optional>
 
@@ -12,6 +13,12 @@ namespace detail {
 
 // Who may have a freed block, and when. Its own domain may at once, and anyone may once the work
 // ahead of the free is known to be done. In between, a stream may have it behind a wait on the GPU.
+
+struct arena_usage {
+  std::size_t requested_bytes = 0;
+  std::size_t placed_bytes = 0;
+  std::size_t blocks = 0;
+};
 
 /// What one policy does differently from another.
 struct reuse_rules {
@@ -114,13 +121,15 @@ class reuse_policy {
   /// gone and never records the event that would release the tail, which then waits for the whole
   /// context. But an allocation on another lane may have come from such a stream.
   [[nodiscard]] bool may_join_tail(const extent& block, const domain& work,
-                                   std::size_t live_blocks) const noexcept {
+                                   const arena_usage& usage,
+                                   std::size_t backed_bytes) const noexcept {
     const lane& own = *freeing_;
     const bool same = work.id == domain::unread
                           ? work.handle == own.last_handle && &own == allocating_
                           : work.id == own.id;
     return same && own.frees_before_event > 0 && (work.owner == nullptr || own.kept_stream) &&
-           !is_clear_out(live_blocks) && own.holes->tail_has_room(block, max_tail_bytes_);
+           !is_clear_out(usage.blocks) && !would_pin_a_page(block.address, usage, backed_bytes) &&
+           own.holes->tail_has_room(block, max_tail_bytes(usage.placed_bytes - block.bytes()));
   }
 
   /// Comes first in every free, while the block still counts as live.
@@ -139,15 +148,19 @@ class reuse_policy {
   /// Follows a free that did not join a tail at once. An event costs more than all the rest of a
   /// free, so a hot lane goes without unless it `must_record`. But a tail is lost to other streams
   /// and to `trim`, so it stays small, above all where streams share.
-  void finish_free(lane& own, const domain& work, bool must_record,
-                   std::size_t backed_bytes) noexcept {
+  void finish_free(lane& own, const domain& work, std::uint64_t address, bool must_record,
+                   const arena_usage& usage, std::size_t backed_bytes) noexcept {
     if (&own != freeing_) {
       freeing_ = &own;
       own.freed_at = frees_at_lane_change_ = frees_;
     }
-    const bool alone = frees_ - frees_at_lane_change_ > 1024;
-    max_tail_bytes_ = std::max(1_MiB, alone ? backed_bytes / 32 : 0);
-    if (must_record || own.frees_before_event == 0 || own.holes->tail_bytes() > max_tail_bytes_) {
+    is_alone_ = frees_ - frees_at_lane_change_ > 1024;
+    if (would_pin_a_page(address, usage, backed_bytes)) {
+      tail_pages_[address / 2_MiB % tail_pages_.size()] = address / 2_MiB;
+      must_record = true;
+    }
+    if (must_record || own.frees_before_event == 0 ||
+        own.holes->tail_bytes() > max_tail_bytes(usage.placed_bytes)) {
       record(own, work);
       return;
     }
@@ -186,10 +199,11 @@ class reuse_policy {
   }
 
   /// A withheld extent from one hole that needs no wait, or null. Splits off up to two extents.
-  extent* take_fit(lane& own, std::size_t bytes, std::size_t alignment) noexcept {
-    extent* taken = space_->extents().take_fit(*own.holes, bytes, alignment);
-    return taken != nullptr ? taken
-                            : space_->extents().take_fit(space_->settled(), bytes, alignment);
+  extent* take_fit(lane& own, std::size_t bytes, std::size_t alignment, zone_list zones) noexcept {
+    extent* taken = space_->extents().take_fit(*own.holes, bytes, alignment, zones);
+    return taken != nullptr
+               ? taken
+               : space_->extents().take_fit(space_->settled(), bytes, alignment, zones);
   }
 
   /// A search visits every hole. Among many small blocks, the frees since the last must pay for it,
@@ -232,6 +246,20 @@ class reuse_policy {
 
  private:
   static constexpr std::size_t long_burst = 6;  // in allocations
+
+  /// A large block's pages are no larger than itself, so its tail pins in proportion to its bytes.
+  [[nodiscard]] std::size_t max_tail_bytes(std::size_t placed_bytes) const noexcept {
+    return std::max(1_MiB, is_alone_ ? placed_bytes / 8 : 0);
+  }
+
+  /// But each small block may pin a page of its own. So while most pages are idle, the tail is kept
+  /// to the few where the latest frees were.
+  [[nodiscard]] bool would_pin_a_page(std::uint64_t address, const arena_usage& usage,
+                                      std::size_t backed_bytes) const noexcept {
+    const std::uint64_t page = address / 2_MiB;
+    return !for_large_blocks_ && backed_bytes > (2 * usage.placed_bytes) + 8_MiB &&
+           tail_pages_[page % tail_pages_.size()] != page;
+  }
 
   /// Where streams mostly allocate large blocks in long bursts, each inherits the others' finished
   /// holes, and so places its blocks as tightly as one stream would. Streams that interleave keep
@@ -279,7 +307,8 @@ class reuse_policy {
   const lane* allocating_ = nullptr;
   std::size_t frees_ = 0;
   std::size_t frees_when_empty_ = 0;
-  std::size_t max_tail_bytes_ = 0;
+  bool is_alone_ = false;  // whether one lane has made all the recent frees
+  std::array<std::uint64_t, 4> tail_pages_{};
   std::size_t burst_credit_ = 0;  // by how much recent bursts were longer than `long_burst`
   std::size_t frees_at_lane_change_ = 0;
   std::size_t frees_at_search_ = 0;

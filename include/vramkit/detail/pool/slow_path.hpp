@@ -39,7 +39,7 @@ class slow_path final : room_taker {
     if (use_kept_pages() && place_in(*home_, reuse)) {
       return address_;
     }
-    follow_the_workload();
+    trade_idle_pages();
     take_room(memory_->budget().ledger(), [&] {  // 5, whenever there is no room for
       grow(reuse);                               // 4
     });
@@ -49,6 +49,11 @@ class slow_path final : room_taker {
  private:
   static bool join(hole_search& search) {
     return search.join_holes() || search.join_holes_behind_waits();
+  }
+
+  static bool join_anywhere(hole_search& search) {
+    search.allow_every_zone();
+    return join(search);
   }
 
   [[nodiscard]] bool is_small() const noexcept { return wanted_.bytes < large_block_bytes; }
@@ -81,6 +86,10 @@ class slow_path final : room_taker {
   bool run(tidier& afterwards, const Steps& steps) {
     hole_search search{*afterwards.where, wanted_, pressed_};
     address_ = steps(search) ? search.make_block() : 0;
+    if (afterwards.where == home_) {
+      has_unsuited_pages_ = search.has_unsuited_pages();
+      missing_bytes_ = search.missing_bytes();
+    }
     afterwards.is_needed = search.has_departures();
     return address_ != 0;
   }
@@ -118,7 +127,7 @@ class slow_path final : room_taker {
     const request loan{wanted_.work, unit, unit, 0};
     CUdeviceptr lent = 0;
     if (hole_search search{large, loan, false};
-        large.lent_bytes() < memory_->kept_bytes() && join(search)) {
+        large.lent_bytes() < memory_->kept_bytes() && join_anywhere(search)) {
       lent = search.make_loan();
     } else {
       return false;
@@ -134,8 +143,10 @@ class slow_path final : room_taker {
     return true;
   }
 
-  /// When a workload turns from large blocks to small or back, the pages follow it.
-  [[gnu::cold]] void follow_the_workload() {
+  /// Gives back idle pages that this request cannot use, in exchange for those that it is about to
+  /// take. So the pages follow a workload from one size of block to another. A little is traded
+  /// only where it keeps the peak down, so that a workload that repeats comes to rest.
+  [[gnu::cold]] void trade_idle_pages() {
     std::size_t home_bytes = 0;
     std::size_t idle_elsewhere = 0;
     memory_->for_each_locked([&](arena& next) {
@@ -145,10 +156,28 @@ class slow_path final : room_taker {
         idle_elsewhere += next.pages().bytes() - next.lent_bytes() - next.usage().placed_bytes;
       }
     });
-    if (is_mapped() && home_bytes + wanted_.bytes >= 64_MiB &&
-        idle_elsewhere > std::max(64_MiB, memory_->budget().held_bytes() / 8) && could_ever_fit()) {
-      memory_->shed(wanted_.bytes, memory_->kept_bytes(), home_);
+    const std::size_t held = memory_->budget().held_bytes();
+    const std::size_t missing = round_up(missing_bytes_, memory_->options().source.unit);
+    const bool raises_peak = held + missing > memory_->budget().peak_bytes();
+    const bool is_much =
+        home_bytes + wanted_.bytes >= 64_MiB && idle_elsewhere > std::max(64_MiB, held / 8);
+    const bool is_worth_a_page =
+        raises_peak && held < 1_GiB &&
+        idle_elsewhere > std::max(memory_->options().source.unit, held / 32);
+    if (!is_mapped() || !(is_much || is_worth_a_page || (raises_peak && has_unsuited_pages_)) ||
+        !could_ever_fit()) {
+      return;
     }
+    if (is_much || is_worth_a_page) {
+      memory_->shed(missing, memory_->kept_bytes(), home_);
+    }
+    if (raises_peak) {
+      shed_unsuited_pages(missing);
+    }
+  }
+
+  bool shed_unsuited_pages(std::size_t bytes) {
+    return has_unsuited_pages_ && memory_->shed_unsuited(*home_, bytes, wanted_.bytes) > 0;
   }
 
   [[nodiscard, gnu::cold]] bool could_ever_fit() const {
@@ -168,12 +197,13 @@ class slow_path final : room_taker {
   /// Freeing a segment waits for the device, so that comes last.
   [[gnu::cold]] bool use_own_idle_memory(const lack_of_room& lack) override {
     if (take_deferred_blocks(SIZE_MAX, 0) || memory_->return_loans() ||
-        (is_mapped() && memory_->shed(lack.missing_bytes, 0, home_) > 0)) {
+        (is_mapped() && memory_->shed(lack.missing_bytes, 0, home_) > 0) ||
+        shed_unsuited_pages(lack.missing_bytes)) {
       return true;
     }
     memory_->arenas().for_each([&](arena& other) {
-      if (address_ == 0 && &other != home_) {
-        place_in(other, join);
+      if (address_ == 0 && (&other != home_ || !is_small())) {
+        place_in(other, join_anywhere);
       }
     });
     return address_ != 0;
@@ -192,6 +222,8 @@ class slow_path final : room_taker {
   arena* home_;
   request wanted_;
   bool pressed_ = false;
+  bool has_unsuited_pages_ = false;  // as the last search of the home arena found
+  std::size_t missing_bytes_ = 0;
   CUdeviceptr address_ = 0;
 };
 

@@ -1,0 +1,113 @@
+// A pool where the card or the addresses are nearly used up, and where frees pile up.
+
+#include <support/plain_stream.hpp>
+#include <vramkit/vramkit.hpp>
+#include <vramkit_sim/sim.hpp>
+
+#include <gtest/gtest.h>
+#include <sys/resource.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace {
+
+using namespace vramkit::literals;
+namespace sim = vramkit_sim;
+
+TEST(Scarcity, ASmallProgramRunsOnACardThatOthersHaveNearlyFilled) {
+  const auto pool = vramkit::pool::create();
+  sim::set_neighbour(7, sim::free_bytes() - 100_MiB);
+  EXPECT_GE(pool.available_bytes(), 94_MiB);
+  const vramkit::device_buffer<char> small(4_MiB, nullptr, pool);
+  const vramkit::device_buffer<char> rest(pool.available_bytes(), nullptr, pool);
+  EXPECT_GE(sim::free_bytes(), 2_MiB);
+}
+
+TEST(Scarcity, AddressesAreReservedInStepWithUseAndGoBackWithThePages) {
+  const auto pool = vramkit::pool::create();
+  {
+    const vramkit::device_buffer<char> tiny(256, nullptr, pool);
+    const vramkit::device_buffer<char> small(3_MiB, nullptr, pool);
+    const vramkit::device_buffer<char> larger(9_MiB, nullptr, pool);
+    EXPECT_LE(sim::live().reserved_address_bytes, 1_GiB);
+    const vramkit::device_buffer<char> large(10_GiB, nullptr, pool);
+  }
+  pool.synchronize_and_trim();
+  EXPECT_EQ(sim::live().reserved_address_bytes, 0U);
+}
+
+TEST(Scarcity, UnderALimitOnAddressesThePoolLeavesMostToTheProgram) {
+  rlimit addresses{};
+  ASSERT_EQ(getrlimit(RLIMIT_AS, &addresses), 0);
+  addresses.rlim_cur = std::min<rlim_t>(addresses.rlim_max, RLIM_INFINITY / 2);
+  ASSERT_EQ(setrlimit(RLIMIT_AS, &addresses), 0);
+  const auto pool = vramkit::pool::create();
+  for (int i = 0; i < 100; ++i) {
+    static_cast<void>(pool.allocate(nullptr, 100_MiB));
+    EXPECT_LE(sim::live().reserved_address_bytes, 2 * pool.stats().held_bytes);
+  }
+}
+
+TEST(Scarcity, OnceNoAddressesAreLeftAnyRangeServesAnyBlock) {
+  const auto pool = vramkit::pool::create();
+  const vramkit::stream stream;
+  const vramkit::device_buffer<char> first(100_MiB, stream, pool);
+  sim::fail_call("cuMemAddressReserve", 1, CUDA_ERROR_OUT_OF_MEMORY, sim::forever);
+  for (const std::size_t bytes : {2_MiB, 16_MiB, 2_GiB}) {
+    const vramkit::device_buffer<char> next(bytes, stream, pool);
+    sim::write(stream, next.data(), bytes);
+  }
+}
+
+TEST(Scarcity, ACacheThatGrowsNearALimitMapsEachPageAFewTimesOnly) {
+  vramkit::pool_options options;
+  options.limit = 22_GiB;
+  const auto pool = vramkit::pool::create(options);
+  const vramkit::device_buffer<char> weights(14_GiB, nullptr, pool);
+  std::array<vramkit::device_buffer<char>, 64> arrays;
+  for (std::size_t bytes = 32_MiB; bytes <= 96_MiB; bytes += 1_MiB) {
+    for (auto& array : arrays) {
+      array = vramkit::device_buffer<char>(bytes, nullptr, pool);
+    }
+  }
+  EXPECT_LE(sim::calls("cuMemCreate"), 22_GiB / 16_MiB);
+  EXPECT_LE(sim::calls("cuMemMap"), 5 * sim::calls("cuMemCreate"));
+}
+
+TEST(Scarcity, ASmallRequestAtALimitMakesFewDriverCalls) {
+  vramkit::pool_options options;
+  options.limit = 8_GiB;
+  const auto pool = vramkit::pool::create(options);
+  pool.deallocate(nullptr, pool.allocate(nullptr, 8_GiB), 8_GiB);
+  const std::uint64_t before = sim::calls();
+  const vramkit::device_buffer<char> small(4_KiB, nullptr, pool);
+  EXPECT_LE(sim::calls() - before, 200U);
+}
+
+TEST(PendingFrees, AnAllocationAsksAboutTheOldestAloneAndOtherStreamsPassThem) {
+  const auto pool = vramkit::pool::create();
+  const vramkit::stream own;
+  const vramkit::stream busy;
+  const vramkit::stream idle;
+  const auto use_once = [&](const vramkit::stream& other) {
+    void* block = pool.allocate(own, 4_KiB);
+    pool.declare_use(other, block);
+    pool.deallocate(own, block, 4_KiB);
+  };
+  const sim::gate gate{busy};
+  sim::write(busy, pool.allocate(busy, 256), 256);
+  for (int i = 0; i < 3000; ++i) {
+    const std::uint64_t before = sim::calls("cuEventQuery");
+    use_once(busy);
+    ASSERT_LE(sim::calls("cuEventQuery") - before, 8U) << i << " pending";
+  }
+  const std::size_t held = pool.stats().held_bytes;
+  for (int i = 0; i < 3000; ++i) {
+    use_once(idle);
+  }
+  EXPECT_LE(pool.stats().held_bytes, held + 2_MiB);
+}
+
+}  // namespace
