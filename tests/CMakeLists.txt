@@ -64,7 +64,12 @@ add_test_file(portable/buffer_test.cpp)
 add_test_file(portable/checking_test.cpp)
 add_test_file(portable/crowding_test.cpp)
 add_test_file(portable/graph_test.cpp)
-add_test_file(portable/lifetime_test.cpp HEADER_ONLY)
+# A sanitizer would instrument the whole library again, and sees it header-only in the plug-ins.
+if(VRAMKIT_SANITIZE)
+  add_test_file(portable/lifetime_test.cpp)
+else()
+  add_test_file(portable/lifetime_test.cpp HEADER_ONLY)
+endif()
 add_test_file(portable/pool_test.cpp)
 
 add_test_file(gpu/buffer_kernel_test.cu)
