@@ -5,7 +5,6 @@
 #include <vramkit/stream.hpp>
 #include <vramkit/types/kernel_allocator_failures.hpp>
 #include <vramkit/types/kernel_allocator_options.hpp>
-#include <vramkit/types/stream_ref.hpp>
 
 #include <cstddef>
 #include <memory>

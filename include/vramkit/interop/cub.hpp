@@ -3,7 +3,6 @@
 #include <vramkit/detail/driver/context.hpp>
 #include <vramkit/device_buffer.hpp>
 #include <vramkit/pool.hpp>
-#include <vramkit/types/stream_ref.hpp>
 
 #include <cuda_runtime_api.h>
 

@@ -5,7 +5,6 @@
 #include <vramkit/detail/interop/synchronous_blocks.hpp>
 #include <vramkit/detail/ordering/bound_stream.hpp>
 #include <vramkit/pool.hpp>
-#include <vramkit/types/stream_ref.hpp>
 
 #include <thrust/device_ptr.h>
 #include <thrust/system/cuda/execution_policy.h>
@@ -87,10 +86,16 @@ class thrust_allocator {
   thrust_allocator(const thrust_allocator<U>& other) noexcept
       : stream_{other.stream_}, source_{other.source_} {}
 
-  // Declared so that a move copies, and a vector that was moved from stays usable.
-  thrust_allocator(const thrust_allocator&) = default;
-  thrust_allocator& operator=(const thrust_allocator&) = default;
-  ~thrust_allocator() = default;
+  // A move copies, so a vector that was moved from stays usable. If these were defaulted, CUDA 12.0
+  // would compile them for the device too. NOLINTBEGIN(modernize-use-equals-default)
+  thrust_allocator(const thrust_allocator& other) noexcept
+      : stream_{other.stream_}, source_{other.source_} {}
+  thrust_allocator& operator=(const thrust_allocator& other) noexcept {
+    stream_ = other.stream_;
+    source_ = other.source_;
+    return *this;
+  }
+  ~thrust_allocator() {}  // NOLINTEND(modernize-use-equals-default)
 
   /// Waits for the stream, since the vector goes on to fill and copy on the default one.
   [[nodiscard]] pointer allocate(std::size_t count) const {

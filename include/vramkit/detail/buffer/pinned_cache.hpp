@@ -84,7 +84,7 @@ class pinned_cache final : public transfer_watcher {
     if (block_handle late = reuse_after_wait(bytes, context, true)) {
       return late;
     }
-    unpin_idle(true);
+    trim(true);
     pin_this_module();
     auto made = std::make_shared<pinned_block>(context, capacity);
     // Its entry is made first, so that nothing can fail once it is pinned.
@@ -148,8 +148,22 @@ class pinned_cache final : public transfer_watcher {
     return counts_;
   }
 
-  /// Frees the blocks that nothing may touch any more, and says how many bytes.
-  std::size_t trim() { return unpin_idle(false); }
+  /// Unpins all idle blocks, or only the longest unused ones above the bound. Says how many bytes.
+  std::size_t trim(bool only_excess = false) {
+    std::size_t bytes = 0;
+    while (const block_handle leaving = withdraw_oldest(only_excess)) {
+      const auto unpin = [&] {
+        const context_scope scope{leaving->context};
+        const relaxed_capture_scope relaxed;
+        check(cuda().host_free(leaving->data), "unpinning host memory");
+      };
+      if (!insist(unpin)) {
+        unpin();  // for the error
+      }
+      bytes += leaving->bytes;
+    }
+    return bytes;
+  }
 
  private:
   using size_map = std::multimap<std::size_t, block_handle>;
@@ -249,23 +263,6 @@ class pinned_cache final : public transfer_watcher {
     };
     const CUresult result = attempt();
     return result == CUDA_ERROR_OUT_OF_MEMORY && trim() > 0 ? attempt() : result;
-  }
-
-  /// Gives back all idle blocks, or only the longest unused ones above the cache's bound.
-  std::size_t unpin_idle(bool only_excess) {
-    std::size_t bytes = 0;
-    while (const block_handle leaving = withdraw_oldest(only_excess)) {
-      const auto unpin = [&] {
-        const context_scope scope{leaving->context};
-        const relaxed_capture_scope relaxed;
-        check(cuda().host_free(leaving->data), "unpinning host memory");
-      };
-      if (!insist(unpin)) {
-        unpin();  // for the error
-      }
-      bytes += leaving->bytes;
-    }
-    return bytes;
   }
 
   block_handle withdraw_oldest(bool only_excess) {
