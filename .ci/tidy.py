@@ -125,8 +125,7 @@ def plan(files: list[Path], build: Path) -> list[Job]:
         flags = language_flags(needs_cuda(file)) + flags_of.get(file.resolve(), includes)
         # The library is analysed in depth once, above, and not again from each program's calls.
         flags += ["-Xclang", "-analyzer-config", "-Xclang", "mode=shallow"]
-        # Nor need a header-only program read the definitions again.
-        flags += [*SKIP_CORE, "-DVRAMKIT_COMPILED"]
+        flags += SKIP_CORE
         if file.stem.endswith("_test"):
             shared = tuple(flag for flag in flags if not flag.startswith(("-D", "-I")))
             flags += ["-include-pch", str(precompiled_for_tests(build, shared))]
