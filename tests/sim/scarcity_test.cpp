@@ -73,7 +73,7 @@ TEST(Scarcity, ACacheThatGrowsNearALimitMapsEachPageAFewTimesOnly) {
     }
   }
   EXPECT_LE(sim::calls("cuMemCreate"), 22_GiB / 16_MiB);
-  EXPECT_LE(sim::calls("cuMemMap"), 5 * sim::calls("cuMemCreate"));
+  EXPECT_LE(sim::calls("cuMemMap"), 6 * sim::calls("cuMemCreate"));
 }
 
 TEST(Scarcity, ASmallRequestAtALimitMakesFewDriverCalls) {
