@@ -46,17 +46,20 @@ class arena_set {
     extent* block = nullptr;  // null if no live block starts there
   };
 
-  /// Speeds up a `locate` that follows soon, among many small blocks.
-  void prefetch(CUdeviceptr address) const noexcept {
-    if (const arena* likely = arenas_[hints_of_thread().frees_in].load(std::memory_order_acquire)) {
-      likely->prefetch(address);
+  /// Which arena this thread should search first for a block of about that size.
+  static std::size_t likely_home(std::size_t bytes) noexcept {
+    return bytes >= large_block_bytes ? small_count : hints_of_thread().frees_in;
+  }
+
+  /// Speeds up a `locate` that follows soon, among many blocks.
+  void prefetch(CUdeviceptr address, std::size_t likely) const noexcept {
+    if (const arena* known = arenas_[likely].load(std::memory_order_acquire)) {
+      known->prefetch(address);
     }
   }
 
-  /// `bytes` only says where to look first.
-  located_block locate(CUdeviceptr address, std::size_t bytes) noexcept {
-    const std::size_t likely =
-        bytes >= large_block_bytes ? small_count : hints_of_thread().frees_in;
+  [[gnu::always_inline]] located_block locate(CUdeviceptr address,
+                                              std::size_t likely = likely_home(0)) noexcept {
     if (located_block found = look_in(likely, address); found.block != nullptr) {
       return found;
     }

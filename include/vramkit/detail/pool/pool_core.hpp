@@ -55,16 +55,14 @@ class pool_core final : public account {
     return on_out_of_memory_;
   }
 
-  CUdeviceptr allocate(stream_ref stream, std::size_t bytes, std::size_t alignment) {
+  [[gnu::noinline]] CUdeviceptr allocate(stream_ref stream, std::size_t bytes,
+                                         std::size_t alignment) {
     context_.require_same_process();
     try {
       if (!watchers_.watch_allocation() || bytes == 0) {
         return allocate_tagged(stream, bytes, alignment, 0);
       }
-      return watchers_.allocation(stream.get(), bytes,
-                                  [this, stream, bytes, alignment](std::uint32_t tag) {
-                                    return allocate_tagged(stream, bytes, alignment, tag);
-                                  });
+      return allocate_watched(stream, bytes, alignment);
     } catch (const error&) {
       notice_reset();
       throw;
@@ -75,14 +73,15 @@ class pool_core final : public account {
     if (address == 0 || context_.in_forked_child()) {
       return;
     }
-    memory_.arenas().prefetch(address);
+    const std::size_t likely = arena_set::likely_home(bytes);
+    memory_.arenas().prefetch(address, likely);
     domain work;
     try {
       work = domains_.glance(stream);
     } catch (const std::exception&) {
       work.capturing = true;  // for all that we know
     }
-    arena_set::located_block found = memory_.arenas().locate(address, bytes);
+    arena_set::located_block found = memory_.arenas().locate(address, likely);
     if (found.block == nullptr || found.block->requested_bytes != bytes) {
       reject_free(address, bytes, found.block);
       return;
@@ -111,7 +110,7 @@ class pool_core final : public account {
 
   void declare_use(stream_ref stream, CUdeviceptr address) {
     context_.require_alive();
-    const arena_set::located_block found = memory_.arenas().locate(address, 0);
+    const arena_set::located_block found = memory_.arenas().locate(address);
     if (found.block == nullptr) {
       refuse_unknown_block("declare_use");
     }
@@ -123,7 +122,7 @@ class pool_core final : public account {
 
   /// What the live block at that address asked for, or 0 if none starts there.
   [[nodiscard]] std::size_t size_of(CUdeviceptr address) noexcept {
-    const arena_set::located_block found = memory_.arenas().locate(address, 0);
+    const arena_set::located_block found = memory_.arenas().locate(address);
     return found.block != nullptr ? found.block->requested_bytes : 0;
   }
 
@@ -281,8 +280,15 @@ class pool_core final : public account {
 
   [[nodiscard]] bool is_checking() const noexcept { return memory_.options().checking; }
 
-  CUdeviceptr allocate_tagged(stream_ref stream, std::size_t bytes, std::size_t alignment,
-                              std::uint32_t tag) {
+  [[gnu::noinline]] CUdeviceptr allocate_watched(stream_ref stream, std::size_t bytes,
+                                                 std::size_t alignment) {
+    return watchers_.allocation(stream.get(), bytes, [&](std::uint32_t tag) {
+      return allocate_tagged(stream, bytes, alignment, tag);
+    });
+  }
+
+  [[gnu::always_inline]] CUdeviceptr allocate_tagged(stream_ref stream, std::size_t bytes,
+                                                     std::size_t alignment, std::uint32_t tag) {
     if (bytes - 1 >= max_extent_bytes || !is_valid_alignment(alignment)) {
       return allocate_nothing(bytes, alignment);
     }
@@ -326,7 +332,7 @@ class pool_core final : public account {
     }
     const CUdeviceptr address =
         is_checking() ? place_slowly(memory_.arenas().large(), wanted) : place(wanted);
-    memory_.arenas().locate(address, wanted.bytes).block->uses = uses.release();
+    memory_.arenas().locate(address).block->uses = uses.release();
     return address;
   }
 
