@@ -3,9 +3,9 @@
 #include <vramkit/detail/ledger/shortage.hpp>
 #include <vramkit/detail/pool/misuse.hpp>
 #include <vramkit/detail/pool/observers.hpp>
+#include <vramkit/detail/pool/pool_survey.hpp>
 #include <vramkit/detail/pool/slow_path.hpp>
 #include <vramkit/detail/report/ledgers.hpp>
-#include <vramkit/types/live_block.hpp>
 #include <vramkit/types/pool_options.hpp>
 
 #include <algorithm>
@@ -14,7 +14,6 @@
 #include <cstdint>
 #include <cstdio>
 #include <exception>
-#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -22,11 +21,6 @@
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
-
-inline void* to_pointer(CUdeviceptr address) noexcept {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers
-  return reinterpret_cast<void*>(address);
-}
 
 /// Defined by the tests, to look inside.
 struct pool_inspector;
@@ -171,37 +165,14 @@ class pool_core final : public account {
     memory_.tick_idle_time();
   }
 
-  /// Idle pages, here and in other accounts, and the room that is left.
   [[nodiscard, gnu::cold]] std::size_t available_bytes() {
     const slow_scope scope{context_};
-    device_ledger& ledger = budget_.ledger();
-    memory_.catch_up();
-    memory_.return_loans();
-    const free_space own = memory_.survey();
-    std::size_t reachable = own.idle_page_bytes;
-    for (const auto& other : account_group{ledger, nullptr, this}) {
-      reachable += other->sheddable_bytes();
-    }
-    reachable = std::max(
-        subtract_or_zero(reachable + ledger.room_to_grow().bytes, ledger.overdraft_bytes()),
-        subtract_or_zero(own.stitchable_bytes, ledger.excess_bytes()));
-    reachable = std::min(reachable, own.idle_page_bytes + budget_.left_under_limit());
-    return std::max(round_down(reachable, source().unit), own.largest_run_bytes);
+    return bytes_within_reach(*this, memory_);
   }
 
   [[nodiscard, gnu::cold]] std::vector<live_block> live_blocks() const {
     context_.require_same_process();
-    std::vector<live_block> blocks;
-    memory_.for_each_locked([&](arena& next) {
-      next.for_each_block([&](const extent& block) {
-        blocks.push_back({to_pointer(block.address), block.requested_bytes,
-                          std::string{watchers_.tag_of(block)}});
-      });
-    });
-    std::sort(blocks.begin(), blocks.end(), [](const live_block& a, const live_block& b) {
-      return std::less<>{}(a.pointer, b.pointer);
-    });
-    return blocks;
+    return list_blocks(memory_, watchers_);
   }
 
   /// Aborts, naming the rule, unless the whole pool is consistent. Too slow for all but tests.
@@ -265,18 +236,6 @@ class pool_core final : public account {
 
  private:
   friend struct pool_inspector;
-
-  [[gnu::cold]] static arena_options arena_options_for(const pool_options& options,
-                                                       page_budget& budget) {
-    const reuse_rules rules =
-        options.prefer_overlap ? reuse_rules::for_overlap() : reuse_rules::tightest();
-    if (environment_settings().checking) {
-      list_leaks_at_exit();
-      return {&budget, {false, granule_bytes}, rules, true};
-    }
-    return {&budget, page_source_for(options.backend, budget.ledger().device()), rules, false,
-            options.kept_bytes > 0};
-  }
 
   [[nodiscard]] bool is_checking() const noexcept { return memory_.options().checking; }
 

@@ -3,6 +3,8 @@
 #include <vramkit/detail/pool/arena_set.hpp>
 #include <vramkit/detail/pool/deferred_frees.hpp>
 #include <vramkit/detail/pool/growth.hpp>
+#include <vramkit/detail/report/ledgers.hpp>
+#include <vramkit/types/pool_options.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -13,6 +15,18 @@
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
+
+[[gnu::cold]] inline arena_options arena_options_for(const pool_options& options,
+                                                     page_budget& budget) {
+  const reuse_rules rules =
+      options.prefer_overlap ? reuse_rules::for_overlap() : reuse_rules::tightest();
+  if (environment_settings().checking) {
+    list_leaks_at_exit();
+    return {&budget, {false, granule_bytes}, rules, true};
+  }
+  return {&budget, page_source_for(options.backend, budget.ledger().device()), rules, false,
+          options.kept_bytes > 0};
+}
 
 /// A pool's free space, counting what only a wait would make usable.
 struct free_space {
