@@ -32,6 +32,10 @@ class arena_set {
     if (bytes >= large_block_bytes) {
       return arena_lock{large_};
     }
+    if (arena* only = arenas_[0].load(std::memory_order_acquire);
+        !needs_hints() && only != nullptr && only->try_lock()) {
+      return arena_lock{*only, std::adopt_lock};
+    }
     thread_hints& hints = hints_of_thread();
     arena* small = arenas_[hints.allocates_in].load(std::memory_order_acquire);
     if (small == nullptr || !small->try_lock()) {
@@ -47,8 +51,11 @@ class arena_set {
   };
 
   /// Which arena this thread should search first for a block of about that size.
-  static std::size_t likely_home(std::size_t bytes) noexcept {
-    return bytes >= large_block_bytes ? small_count : hints_of_thread().frees_in;
+  [[nodiscard]] std::size_t likely_home(std::size_t bytes) const noexcept {
+    if (bytes >= large_block_bytes) {
+      return small_count;
+    }
+    return needs_hints() ? hints_of_thread().frees_in : 0;
   }
 
   /// Speeds up a `locate` that follows soon, among many blocks.
@@ -58,8 +65,9 @@ class arena_set {
     }
   }
 
-  [[gnu::always_inline]] located_block locate(CUdeviceptr address,
-                                              std::size_t likely = likely_home(0)) noexcept {
+  located_block locate(CUdeviceptr address) noexcept { return locate(address, likely_home(0)); }
+
+  [[gnu::always_inline]] located_block locate(CUdeviceptr address, std::size_t likely) noexcept {
     if (located_block found = look_in(likely, address); found.block != nullptr) {
       return found;
     }
@@ -87,9 +95,17 @@ class arena_set {
     return hints;
   }
 
+  /// Not until threads collide. In a shared library, a `thread_local` can cost a fifth of a call.
+  [[nodiscard]] bool needs_hints() const noexcept {
+    return needs_hints_.load(std::memory_order_relaxed);
+  }
+
   /// Moves on only from another allocating thread. One that frees our blocks would follow us.
   [[gnu::noinline, gnu::cold]] arena& lock_another(thread_hints& hints) {
     arena* small = arenas_[hints.allocates_in].load(std::memory_order_acquire);
+    if (small != nullptr || hints.allocates_in != 0) {
+      needs_hints_.store(true, std::memory_order_relaxed);
+    }
     if (small != nullptr && small->last_user().load(std::memory_order_relaxed) != &hints) {
       hints.allocates_in = (hints.allocates_in + 1) % small_count;
     }
@@ -126,6 +142,7 @@ class arena_set {
   }
 
   std::array<std::atomic<arena*>, small_count + 1> arenas_{};
+  std::atomic<bool> needs_hints_{false};
   context_ref context_;
   arena_options small_options_;
   std::mutex making_;

@@ -67,7 +67,7 @@ class pool_core final : public account {
     if (address == 0 || context_.in_forked_child()) {
       return;
     }
-    const std::size_t likely = arena_set::likely_home(bytes);
+    const std::size_t likely = memory_.arenas().likely_home(bytes);
     memory_.arenas().prefetch(address, likely);
     domain work;
     try {
