@@ -17,7 +17,12 @@ TRACE_TABLES: list[tuple[str, str, str, Style]] = [
     ("First pass, ms", "trace", "first_pass_ms", number),
 ]
 SHAPE_TABLES: list[tuple[str, str, str, Style]] = [
-    ("Sizes that never repeat: held over asked", "shape_footprint", "held_over_asked", THREE_DECIMALS),
+    (
+        "Sizes that never repeat: held over asked",
+        "shape_footprint",
+        "held_over_asked",
+        THREE_DECIMALS,
+    ),
     ("Sizes that never repeat: ms", "shape", "first_pass_ms", number),
     ("The same with 1.1 times the peak free: ms", "shape_crowded", "first_pass_ms", number),
 ]

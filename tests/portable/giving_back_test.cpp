@@ -77,7 +77,7 @@ INSTANTIATE_TEST_SUITE_P(
                     survival{1_MiB, 2_MiB, 20_MiB, 200}, survival{1_MiB, 1_MiB, 2_GiB, 2},
                     survival{4_MiB, 12_MiB, 200_MiB, 64}, survival{8_MiB, 8_MiB, 500_MiB, 40},
                     survival{10_MiB, 30_MiB, 2_GiB, 12}, survival{16_MiB, 24_MiB, 300_MiB, 64},
-                    survival{40_MiB, 100_MiB, 900_MiB, 24}));
+                    survival{40_MiB, 100_MiB, 900_MiB, 24}, survival{8_MiB, 12_MiB, 60_MiB, 100}));
 
 TEST_F(GivingBack, APlainStreamsLatestLargeFreesPinLittle) {
   kept.push_back(take(4_MiB));

@@ -10,7 +10,7 @@ VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
 /// Owns the mapping of one page at one address, or nothing yet. While it is mapped, its pool's new
-/// peers reach it.
+/// peers reach it, under `page_access`'s lock. Its owner's lock guards the rest.
 class page_mapping : immovable {
  public:
   ~page_mapping() { drop(); }

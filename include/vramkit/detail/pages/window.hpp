@@ -24,7 +24,8 @@ struct departures {
 };
 
 /// A second mapping that puts scattered pages side by side. It costs no memory. Owns its addresses
-/// and mappings, but not the pages, and leaves all unmapping to `departures`.
+/// and mappings, but not the pages, and leaves all unmapping to `departures`. Its arena's lock
+/// guards it.
 class window {
  public:
   struct slot {

@@ -106,7 +106,7 @@ struct alignas(64) extent {
   [[nodiscard]] bool is_hole() const noexcept { return owner < withheld; }
 };
 
-/// Owns extents, whose addresses never change.
+/// Owns extents, whose addresses never change, under their arena's lock.
 class extent_store {
  public:
   /// Afterwards `count` calls of `take` cannot fail.

@@ -139,7 +139,7 @@ class growth : immovable {
           largest_page_for(block_bytes, (usage.placed_bytes + block_bytes) / (usage.blocks + 1),
                            options_->budget->held_bytes(), room_);
       // Such pages suit every class but the smallest, which may then fill each other's holes.
-      zone_ = largest_page_ <= largest_page_in(0) ? std::min(zone_, 1U) : zone_;
+      zone_ = largest_page_ <= largest_page_in(1) ? std::min(zone_, 1U) : zone_;
     }
   }
 

@@ -32,7 +32,8 @@ namespace detail {
 }
 
 /// A file in RMM's log format, with a column for the tag. Each row is written at once, so a crash
-/// loses none. The file stays open for as long as the process lives.
+/// loses none, and it needs no lock of its own. The file stays open for as long as the process
+/// lives.
 class allocation_log {
  public:
   [[gnu::cold]] explicit allocation_log(const std::string& path)
@@ -90,7 +91,8 @@ class allocation_log {
   return &process_wide_named<allocation_log>("log " + path, path);
 }
 
-/// Tells a pool's tags and its log of each allocation and free.
+/// Tells a pool's tags and its log of each allocation and free. Owns the tags' counts, which have
+/// their own lock.
 class observers {
  public:
   explicit observers(allocation_log* log) : log_{log} {}

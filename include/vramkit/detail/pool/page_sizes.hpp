@@ -17,8 +17,10 @@ namespace detail {
 /// card, once half of it is held.
 constexpr std::size_t largest_page_for(std::size_t block_bytes, std::size_t mean_block_bytes,
                                        std::size_t held, room left) {
-  const std::size_t roomy = std::min(largest_page_in(growing_zone_for(block_bytes)),
-                                     std::max({block_bytes / 4, held / 256, largest_page_in(1)}));
+  const std::size_t roomy = block_bytes < 64_MiB
+                                ? largest_page_in(1)
+                                : std::min(largest_page_in(growing_zone_for(block_bytes)),
+                                           std::max(block_bytes / 4, held / 256));
   const bool is_limit = left.bound != memory_bound::device_memory;
   if (held + block_bytes <= (held + left.bytes) / (is_limit ? 32 : 2)) {
     return roomy;
@@ -26,7 +28,7 @@ constexpr std::size_t largest_page_for(std::size_t block_bytes, std::size_t mean
   const std::size_t near = is_limit ? std::max(mean_block_bytes / 20, block_bytes / 64)
                                     : std::max(mean_block_bytes / 4, block_bytes / 16);
   // A few huge blocks make the mean a poor guide to those that follow.
-  return std::min({roomy, near, std::max(block_bytes / 4, largest_page_in(0))});
+  return std::min({roomy, near, std::max(block_bytes / 4, largest_page_in(1))});
 }
 
 /// The size of the next page, when `wanted` more bytes are to join `held`. It passes `wanted` by

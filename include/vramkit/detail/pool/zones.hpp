@@ -15,8 +15,8 @@ namespace detail {
 //
 //   zone  blocks, MiB   pages, MiB
 //   0     1 to 8        up to 8
-//   1     8 to 32       up to 16
-//   2     from 32       up to 32
+//   1     from 8        up to 8
+//   2     from 32       up to 32, and made only for blocks from 64
 //   3     from 128      up to 64, and made only for blocks from 1,024
 //   4     any           the pool's kept pages, which pin nothing since they never go back
 
@@ -28,7 +28,9 @@ constexpr unsigned class_of(std::size_t bytes) noexcept {
   return std::min(floor_log2((bytes / 2_MiB) | 1U) / 2, 3U);
 }
 
-constexpr std::size_t largest_page_in(unsigned zone) noexcept { return 8_MiB << zone; }
+constexpr std::size_t largest_page_in(unsigned zone) noexcept {
+  return zone < 2 ? 8_MiB : 8_MiB << zone;
+}
 
 /// The zone that grows for a block. Large pages cost the driver no more time than small ones, but
 /// leave larger slivers between blocks.
