@@ -141,9 +141,10 @@ inline void pipeline(trace_writer& out) {
 inline void phases(trace_writer& out) {
   for (int job = 0; job < 12; ++job) {
     const double typical = out.spread(4, 600);
-    std::vector<trace_writer::block> live;
-    for (double left = out.between(5000, 7000); left > 0; left -= typical) {
-      live.push_back(out.allocate(typical * out.between(0.5, 1.5)));
+    const double count = std::ceil(out.between(5000, 7000) / typical);
+    std::vector<trace_writer::block> live(static_cast<std::size_t>(count));
+    for (trace_writer::block& next : live) {
+      next = out.allocate(typical * out.between(0.5, 1.5));
     }
     while (!live.empty()) {
       std::swap(live[out.below(live.size())], live.back());

@@ -52,6 +52,7 @@ struct survival {
   int count;
 };
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): how GoogleTest gives a fixture parameters
 class Survivors : public GivingBack, public testing::WithParamInterface<survival> {};
 
 TEST_P(Survivors, PinAtMostTwiceTheirSizeHoweverOftenTheJobRuns) {
@@ -81,9 +82,9 @@ INSTANTIATE_TEST_SUITE_P(
 
 TEST_F(GivingBack, APlainStreamsLatestLargeFreesPinLittle) {
   kept.push_back(take(4_MiB));
-  std::vector<block> blocks;
-  for (int i = 0; i < 1600; ++i) {
-    blocks.push_back(take(7_MiB));
+  std::vector<block> blocks(1600);
+  for (block& next : blocks) {
+    next = take(7_MiB);
   }
   free_all(blocks);
   expect_a_trim_to_leave_at_most_twice(8_MiB);
