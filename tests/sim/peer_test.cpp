@@ -1,4 +1,4 @@
-// Peer access, IPC and RDMA, which need several GPUs or a driver that misbehaves.
+// How other devices and processes reach a pool's blocks.
 
 #include <vramkit/detail/pool/pool_core.hpp>
 #include <vramkit/growable_buffer.hpp>
@@ -8,7 +8,7 @@
 #include <vramkit/types/literals.hpp>
 #include <vramkit_sim/sim.hpp>
 
-#include <support/plain_stream.hpp>
+#include <support/peer_machine.hpp>
 #include <vramkit/detail/report/ledgers.hpp>
 
 #include <gmock/gmock.h>
@@ -16,60 +16,15 @@
 #include <algorithm>
 #include <atomic>
 #include <thread>
-#include <tuple>
 #include <vector>
-
-namespace sim = vramkit_sim;
 
 namespace {
 
 using namespace vramkit::literals;
+using namespace vramkit_test::peer_machine;
 using testing::AllOf;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
-using vramkit::pool_backend;
-using vramkit_test::must;
-
-constexpr int unconnected_device = 3;
-
-/// Devices 0 to 2 can be peers. The pools are on device 0, which is current.
-void start(const sim::device_config& owner = {}, const sim::device_config& peer = {}) {
-  sim::device_config unconnected;
-  unconnected.peer_group = 1;
-  sim::configure({{owner, peer, {}, unconnected}});
-  sim::collect_objections();
-  vramkit_test::use_device(0);
-}
-
-void start(sim::rdma_support rdma) {
-  sim::device_config card;
-  card.rdma = rdma;
-  start(card);
-}
-
-vramkit::pool make_pool(pool_backend backend = pool_backend::virtual_memory) {
-  vramkit::pool_options options;
-  options.device = 0;
-  options.backend = backend;
-  return vramkit::pool::create(options);
-}
-
-struct block {
-  void* start;
-  std::size_t bytes;
-};
-
-block take(const vramkit::pool& pool, std::size_t bytes) {
-  return {pool.allocate(nullptr, bytes), bytes};
-}
-
-/// Whether a kernel on the device could write all of it.
-bool reaches(int device, block target) {
-  const vramkit::detail::context_scope scope{vramkit::detail::ledger_of(device).context()};
-  sim::write(nullptr, target.start, target.bytes);
-  must(cuCtxSynchronize());
-  return sim::take_objections().empty();
-}
 
 /// Frees every other one of some blocks, and asks for more than any hole that this leaves.
 block take_stitched(const vramkit::pool& pool, std::size_t piece) {
@@ -83,11 +38,6 @@ block take_stitched(const vramkit::pool& pool, std::size_t piece) {
   EXPECT_EQ(sim::live().handles, before.handles);
   EXPECT_GT(sim::live().mappings, before.mappings);
   return stitched;
-}
-
-auto holdings() {
-  const sim::live_counts now = sim::live();
-  return std::tuple{now.handles, now.mappings, now.segments, now.peer_links, sim::process_bytes()};
 }
 
 class Peers : public testing::TestWithParam<pool_backend> {};
@@ -323,79 +273,6 @@ TEST(Ipc, ADeviceWithoutItIsNotPromisedIt) {
   EXPECT_FALSE(pool.capabilities().ipc);
   EXPECT_THAT([&] { return pool.locate_for_ipc(take(pool, 1024).start); },
               ThrowsMessage<vramkit::error>(HasSubstr("device does not support")));
-}
-
-TEST(Rdma, EveryPageHasTheFlagWhereItWorks) {
-  start(sim::rdma_support::works);
-  const vramkit::pool pool = make_pool();
-  take(pool, 1000);
-  take(pool, 100_MiB);
-  EXPECT_EQ(sim::live().rdma_handles, sim::live().handles);
-  EXPECT_TRUE(pool.capabilities().rdma);
-  EXPECT_EQ(pool.capabilities().rdma_failure, "");
-}
-
-TEST(Rdma, ADeviceThatDoesNotAdvertiseItIsNotAsked) {
-  start(sim::rdma_support::absent);
-  const vramkit::pool pool = make_pool();
-  const std::uint64_t created = sim::calls("cuMemCreate");
-  take(pool, 100_MiB);
-  EXPECT_EQ(sim::calls("cuMemCreate") - created, sim::live().handles);
-  EXPECT_FALSE(pool.capabilities().rdma);
-  EXPECT_EQ(pool.capabilities().rdma_failure, "");
-  EXPECT_FALSE(make_pool(pool_backend::segments).capabilities().rdma);
-}
-
-void expect_retry_without_the_flag(const char* failure) {
-  const vramkit::pool pool = make_pool();
-  const std::size_t baseline = sim::process_bytes();
-  EXPECT_TRUE(reaches(0, take(pool, 100_MiB)));
-  const sim::live_counts now = sim::live();
-  EXPECT_EQ(now.rdma_handles, 0U);
-  EXPECT_EQ(now.mappings, now.handles);
-  EXPECT_EQ(sim::process_bytes() - baseline, pool.stats().held_bytes);
-  EXPECT_EQ(sim::peak_process_bytes(), sim::process_bytes());
-  EXPECT_FALSE(pool.capabilities().rdma);
-  EXPECT_THAT(pool.capabilities().rdma_failure, HasSubstr(failure));
-
-  const std::uint64_t created = sim::calls("cuMemCreate");
-  take(pool, 100_MiB);
-  EXPECT_EQ(sim::calls("cuMemCreate") - created, sim::live().handles - now.handles);
-}
-
-TEST(Rdma, WhereSettingAccessFailsThePoolDoesWithoutAndSaysSo) {
-  start(sim::rdma_support::fails_to_set_access);
-  expect_retry_without_the_flag("CUDA_ERROR_UNKNOWN");
-}
-
-TEST(Rdma, WhereCreationFailsThePoolDoesWithoutAndSaysSo) {
-  start(sim::rdma_support::fails_to_create);
-  expect_retry_without_the_flag("CUDA_ERROR_INVALID_DEVICE");
-}
-
-TEST(Rdma, AFailureThatIsNotTheFlagsLosesNothing) {
-  start(sim::rdma_support::works);
-  const vramkit::pool pool = make_pool();
-  pool.enable_peer_access(1);
-  take(pool, 4_MiB);
-  const auto before = holdings();
-  for (const char* function : {"cuMemCreate", "cuMemMap", "cuMemSetAccess"}) {
-    for (const CUresult result : {CUDA_ERROR_UNKNOWN, CUDA_ERROR_OUT_OF_MEMORY}) {
-      sim::fail_call(function, 2, result, sim::forever);
-      EXPECT_ANY_THROW(take(pool, 100_MiB)) << function;
-      sim::clear_failures();
-      EXPECT_EQ(holdings(), before) << function;
-    }
-  }
-  sim::fail_call("cuMemCreate", 1, CUDA_ERROR_OUT_OF_MEMORY);  // a lack of room that passes
-  const block without = take(pool, 100_MiB);
-  EXPECT_TRUE(reaches(1, take(pool, 100_MiB)));
-  EXPECT_FALSE(pool.capabilities().rdma);
-  EXPECT_THAT(pool.capabilities().rdma_failure, HasSubstr("OUT_OF_MEMORY"));
-  pool.deallocate(nullptr, without.start, without.bytes);
-  pool.synchronize_and_trim();
-  EXPECT_EQ(sim::live().rdma_handles, sim::live().handles);
-  EXPECT_TRUE(pool.capabilities().rdma);
 }
 
 }  // namespace
