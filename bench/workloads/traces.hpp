@@ -30,9 +30,9 @@ void add_call_percentiles(trace_player<Allocator>& player, Allocator& allocator,
   }
 }
 
-template <class Allocator>
-figures time_trace(const vramkit_tools::trace& log, const case_run& run) {
-  trace_player<Allocator> player{log, trace_budget_seconds * run.budget_scale};
+/// Makes the allocator and plays the trace once. `then` may add figures, if that pass finished.
+template <class Allocator, class Then>
+figures time_from_creation(trace_player<Allocator>& player, const Then& then) {
   const instant start = now();
   Allocator allocator;
   const double creation_ns = nanoseconds_since(start);
@@ -40,18 +40,26 @@ figures time_trace(const vramkit_tools::trace& log, const case_run& run) {
   if (!first.complete) {
     return {{"stopped", 1}, {"ns_per_call", first.nanoseconds / static_cast<double>(first.calls)}};
   }
-  pass_result later = {0, 0, true};
-  for (int pass = 2; pass <= trace_passes && later.complete; ++pass) {
-    const pass_result one = player.pass(allocator);
-    later = {later.calls + one.calls, later.nanoseconds + one.nanoseconds, one.complete};
-  }
-  figures result{{"stopped", later.complete ? 0 : 1},
-                 {"first_pass_ms", (creation_ns + first.nanoseconds) / 1e6},
-                 {"ns_per_call", later.nanoseconds / static_cast<double>(later.calls)}};
-  if (later.complete && run.round == 1) {
-    add_call_percentiles(player, allocator, log.events.size(), result);
-  }
+  figures result{{"stopped", 0}, {"first_pass_ms", (creation_ns + first.nanoseconds) / 1e6}};
+  then(allocator, result);
   return result;
+}
+
+template <class Allocator>
+figures time_trace(const vramkit_tools::trace& log, const case_run& run) {
+  trace_player<Allocator> player{log, trace_budget_seconds * run.budget_scale};
+  return time_from_creation(player, [&](Allocator& allocator, figures& result) {
+    pass_result later = {0, 0, true};
+    for (int pass = 2; pass <= trace_passes && later.complete; ++pass) {
+      const pass_result one = player.pass(allocator);
+      later = {later.calls + one.calls, later.nanoseconds + one.nanoseconds, one.complete};
+    }
+    result["stopped"] = later.complete ? 0 : 1;
+    result["ns_per_call"] = later.nanoseconds / static_cast<double>(later.calls);
+    if (later.complete && run.round == 1) {
+      add_call_percentiles(player, allocator, log.events.size(), result);
+    }
+  });
 }
 
 /// `before` runs once the driver is warm, and what it returns lives until the end.
@@ -60,12 +68,7 @@ figures time_first_pass(const vramkit_tools::trace& log, const case_run& run,
                         const Before& before) {
   trace_player<Allocator> player{log, trace_budget_seconds * run.budget_scale};
   [[maybe_unused]] const auto kept = before();
-  const instant start = now();
-  Allocator allocator;
-  const double creation_ns = nanoseconds_since(start);
-  const pass_result first = player.pass(allocator);
-  return {{"stopped", first.complete ? 0 : 1},
-          {"first_pass_ms", (creation_ns + first.nanoseconds) / 1e6}};
+  return time_from_creation(player, [](Allocator& /*allocator*/, figures& /*result*/) {});
 }
 
 /// Follows the process's row in NVML. Reading it after every call would take minutes, but a call

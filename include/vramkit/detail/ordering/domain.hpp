@@ -35,6 +35,10 @@ inline bool is_default_stream(CUstream handle) noexcept {
   return handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
 }
 
+inline domain_id default_stream_id(CUstream handle) {
+  return domain::first_default_stream + (handle == CU_STREAM_PER_THREAD ? thread_serial() : 0);
+}
+
 /// False if an event or a wait on the stream would land in a graph or ruin one. The legacy stream
 /// is in that state while any blocking stream captures. Needs the stream's context to be current.
 inline bool accepts_events(CUstream handle,
@@ -87,7 +91,7 @@ class domain_reader {
     } else if (identity.handle == CU_STREAM_PER_THREAD) {
       context_.require_alive();
       identity.capturing = is_capturing_in_context(identity.handle);
-      identity.id = domain::first_default_stream + thread_serial();
+      identity.id = default_stream_id(identity.handle);
     } else {
       identity.capturing = is_capturing_(identity.handle, &status) == CUDA_SUCCESS
                                ? status != CU_STREAM_CAPTURE_STATUS_NONE

@@ -6,12 +6,13 @@
 #include <vramkit/detail/ordering/bound_stream.hpp>
 #include <vramkit/detail/ordering/domain.hpp>
 #include <vramkit/detail/ordering/graph_lifetime.hpp>
+#include <vramkit/detail/ordering/mark_set.hpp>
 #include <vramkit/detail/ordering/stream_order.hpp>
-#include <vramkit/detail/ordering/use_kind.hpp>
 
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -104,13 +105,36 @@ class use_set {
     if (last && !insist([&] { open_last(*last); })) {
       note_failure(last->get(), context_);
     }
-    drop_where(open_, [&](const open_stream& next) {
+    erase_where(open_, [&](const open_stream& next) {
       bool marked = !next.context.is_alive();
       if (!marked && !insist([&] { marked = mark_end_of(next); })) {
         note_failure(next.stream.get().get(), next.context);
       }
       return marked;
     });
+  }
+
+  /// In place of closing `later`, if this closed set has marks on just its streams: moves them on,
+  /// so that they stand for both. That creates no event.
+  bool absorb(use_set& later, stream_ref last) noexcept {
+    const std::lock_guard later_lock{later.mutex_};
+    const std::lock_guard lock{mutex_};
+    try {
+      later.open_last(last);
+      bool same = is_all_marks_locked() && later.graphs_.empty() && later.marks_.size() == 0 &&
+                  !later.unmarked_ && !later.lost_ && later.open_.size() == marks_.size();
+      for (const open_stream& next : later.open_) {
+        same = same && marks_.has_mark_of(next.work(), next.context);
+      }
+      for (const open_stream& next : later.open_) {
+        const context_scope scope{next.context.alive()};
+        same = same && accepts_events(next.work().handle) &&
+               marks_.record(next.work(), next.context, use_kind::write, !next.is_callers);
+      }
+      return same;
+    } catch (const std::exception&) {
+      return false;
+    }
   }
 
   [[nodiscard]] std::size_t open_streams() const noexcept {
@@ -129,7 +153,7 @@ class use_set {
   /// Whether every use so far is ordinary work on that one open stream.
   [[nodiscard]] bool are_all_on(stream_ref stream) const noexcept {
     const std::lock_guard lock{mutex_};
-    return graphs_.empty() && marks_.empty() &&
+    return graphs_.empty() && marks_.size() == 0 &&
            (open_.empty() || (open_.size() == 1 && open_.front().is(stream, context_)));
   }
 
@@ -158,53 +182,38 @@ class use_set {
     }
     const relaxed_capture_scope relaxed;
     const std::lock_guard lock{mutex_};
-    drop_where(open_, [&](const open_stream& next) {
+    erase_where(open_, [&](const open_stream& next) {
       return !next.context.is_alive() || (next.stream.cannot_dangle() && mark_end_of(next, false));
     });
     drop_finished();
-    return open_.empty() && graphs_.empty() && !unmarked_ && !lost_ && marks_.empty();
+    return is_all_marks_locked() && marks_.size() == 0;
   }
 
   /// Takes note of a wait for the whole context that began after `close`.
   void note_context_wait() noexcept {
     const std::lock_guard lock{mutex_};
     unmarked_ = false;
-    drop_where(open_, [&](const open_stream& next) { return next.context == context_; });
+    erase_where(open_, [&](const open_stream& next) { return next.context == context_; });
   }
 
   /// Whether `order_before` and `wait_for_marks` cover every use.
   [[nodiscard]] bool is_all_marks() const noexcept {
     const std::lock_guard lock{mutex_};
-    return open_.empty() && graphs_.empty() && !unmarked_ && !lost_;
+    return is_all_marks_locked();
   }
 
   /// Makes `waiter` wait on the GPU for the marks that a use of that kind conflicts with. Needs its
   /// context to be current.
   void order_before(CUstream waiter, use_kind kind = use_kind::write) const {
     const std::lock_guard lock{mutex_};
-    for (const end_mark& earlier : marks_) {
-      if (earlier.holds_up(kind)) {
-        check(cuda().stream_wait_event(waiter, earlier.event.get(), 0), "ordering two streams");
-      }
-    }
+    marks_.order_before(waiter, kind);
   }
 
   /// The same, for a use by the host.
   void wait_for_marks(use_kind kind = use_kind::write) const {
     const relaxed_capture_scope relaxed;
-    const cuda_api& api = cuda();
     std::unique_lock lock{mutex_};
-    CUresult result = CUDA_SUCCESS;
-    ++waiters_;
-    for (std::size_t i = 0, count = marks_.size(); i < count && result == CUDA_SUCCESS; ++i) {
-      if (CUevent event = marks_[i].event.get(); marks_[i].holds_up(kind)) {
-        lock.unlock();
-        result = api.event_synchronize(event);
-        lock.lock();
-      }
-    }
-    --waiters_;
-    check(result, "waiting for some memory's earlier use");
+    marks_.wait(kind, lock);
   }
 
   /// Waits on the host for the work that `stream` has now. If it is capturing, adds its graph
@@ -245,33 +254,23 @@ class use_set {
     context_ref context;
     /// Then it has no ordinary work on the memory.
     bool only_in_birthplace;
+    /// Read when it was opened: later its own thread may be about to capture, which asking ruins.
+    domain_id id;
+    /// Whether it is the one that `close` was given, which no other thread can be using.
+    bool is_callers = false;
+
+    [[nodiscard]] domain work() const {
+      CUstream handle = stream.get().get();
+      return {handle, nullptr, is_default_stream(handle) ? default_stream_id(handle) : id};
+    }
 
     [[nodiscard]] bool is(stream_ref other, CUcontext home) const noexcept {
       return stream.is(other) && (!is_default_stream(other.get()) || context == home);
     }
   };
 
-  struct end_mark {
-    context_ref context;
-    domain_id stream;
-    use_kind kind;
-    unique_event event;
-
-    [[nodiscard]] bool holds_up(use_kind later) const noexcept {
-      return (later == use_kind::write || kind == use_kind::write) && context.is_alive();
-    }
-    [[nodiscard]] bool is_done() const { return !context.is_alive() || has_completed(event.get()); }
-  };
-
-  /// Unlike `std::remove_if`, it leaves every item intact if `gone` throws.
-  template <class Item, class Predicate>
-  static void drop_where(std::vector<Item>& items, const Predicate& gone) {
-    for (std::size_t i = items.size(); i-- > 0;) {
-      if (gone(items[i])) {
-        std::swap(items[i], items.back());
-        items.pop_back();
-      }
-    }
+  [[nodiscard]] bool is_all_marks_locked() const noexcept {
+    return open_.empty() && graphs_.empty() && !unmarked_ && !lost_;
   }
 
   /// Null unless the stream is capturing: a ruined capture yields no graph.
@@ -284,7 +283,7 @@ class use_set {
       return nullptr;
     }
     const graph_handle graph = graph_lifetime::of_capture(stream);
-    drop_where(graphs_, [&](const graph_handle& old) { return old == graph || old->is_gone(); });
+    erase_where(graphs_, [&](const graph_handle& old) { return old == graph || old->is_gone(); });
     graphs_.push_back(graph);
     return graph.get();
   }
@@ -294,69 +293,57 @@ class use_set {
     return graph != nullptr && graph == born_in_.get();
   }
 
-  void open(stream_ref stream, CUcontext home, bool in_birthplace) {
+  open_stream& open(stream_ref stream, CUcontext home, bool in_birthplace) {
     for (open_stream& known : open_) {
       if (known.is(stream, home)) {
         known.only_in_birthplace = known.only_in_birthplace && in_birthplace;
-        return;
+        return known;
       }
     }
-    open_.push_back({bound_stream{stream}, context_ref{locate_stream(stream.get(), home).context},
-                     in_birthplace});
+    const context_ref context{locate_stream(stream.get(), home).context};
+    return open_.emplace_back(open_stream{bound_stream{stream}, context, in_birthplace,
+                                          domain_reader{context}.identify(stream).id});
   }
 
   void open_last(stream_ref last) {
     const context_scope scope{context_};
     if (is_birthplace(add_graph_of(last.get()))) {
-      drop_where(open_, [](const open_stream& next) { return next.only_in_birthplace; });
+      erase_where(open_, [](const open_stream& next) { return next.only_in_birthplace; });
     } else {
-      open(last, context_, false);
+      open(last, context_, false).is_callers = true;
     }
   }
 
   /// False if the event would be part of a graph, or ruin one.
-  bool mark_end_of(const open_stream& ending, bool with_its_graph = true) {
+  bool mark_end_of(const open_stream& ending, bool is_closing = true) {
     const context_scope scope{ending.context};
     CUstream handle = ending.stream.get().get();
-    if (with_its_graph) {
+    if (is_closing) {
       add_graph_of(handle);
     }
-    if (!accepts_events(handle)) {
+    if (!accepts_events(handle) || !marks_.record(ending.work(), ending.context, use_kind::write,
+                                                  !is_closing || !ending.is_callers)) {
       return false;
     }
-    unique_event event = create_event();
-    check(cuda().event_record(event.get(), handle), "recording an event");
-    if (!stayed_out_of_graphs(event.get(), handle)) {
-      return false;
-    }
-    marks_.push_back({ending.context, domain::unread, use_kind::write, std::move(event)});
     signature_ = (31 * signature_) + reinterpret_cast<std::uintptr_t>(handle) +
                  (handle == CU_STREAM_PER_THREAD ? thread_serial() : 0);
     return true;
   }
 
-  /// A stream has one mark for each kind of use, since its later work follows its earlier.
   void renew_mark(located_stream stream, use_kind kind) {
     const context_ref context{stream.context};
-    const domain_id id = domain_reader{context}.identify(stream.handle).id;
+    const domain work = domain_reader{context}.identify(stream.handle);
     const std::lock_guard lock{mutex_};
-    auto own = std::find_if(marks_.begin(), marks_.end(), [&](const end_mark& known) {
-      return known.stream == id && known.kind == kind && known.context == stream.context &&
-             known.context.is_alive();
-    });
-    if (own == marks_.end()) {
+    const std::size_t before = marks_.size();
+    marks_.record(work, context, kind, false);
+    if (marks_.size() > std::max<std::size_t>(before, 1)) {
       drop_finished();
-      marks_.push_back({context, id, kind, create_event()});
-      own = marks_.end() - 1;
     }
-    check(cuda().event_record(own->event.get(), stream.handle), "recording an event");
   }
 
   void drop_finished() {
-    drop_where(graphs_, [](const graph_handle& graph) { return graph->is_gone(); });
-    if (waiters_ == 0) {
-      drop_where(marks_, [](const end_mark& known) { return known.is_done(); });
-    }
+    erase_where(graphs_, [](const graph_handle& graph) { return graph->is_gone(); });
+    marks_.drop_finished();
   }
 
   /// If the stream may be feeding a graph, we shall never hear of that graph's end.
@@ -380,11 +367,10 @@ class use_set {
   context_ref context_;
   mutable std::mutex mutex_;
   std::vector<open_stream> open_;
-  std::vector<end_mark> marks_;  // none moves or goes while there are `waiters_`
+  mark_set marks_;
   std::vector<graph_handle> graphs_;
   graph_handle born_in_;
   std::uintptr_t signature_ = 0;
-  mutable unsigned waiters_ = 0;
   bool unmarked_ = false;
   std::atomic<bool> lost_{false};
   std::atomic<bool> lost_write_{false};

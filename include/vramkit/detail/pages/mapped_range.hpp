@@ -6,6 +6,8 @@
 #include <vramkit/detail/pages/page.hpp>
 #include <vramkit/detail/pages/page_budget.hpp>
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -20,10 +22,18 @@ namespace detail {
 /// Reserved device addresses, which cost no memory.
 class address_range : immovable {
  public:
-  /// Takes `wanted` bytes, or as few as `needed` where the driver is short of addresses.
-  address_range(std::size_t wanted, std::size_t needed, std::size_t alignment)
-      : bytes_{std::max(round_up(wanted, alignment), needed)} {
-    for (;;) {
+  /// Takes `wanted` bytes, or as few as `needed` where the driver is short of addresses. If they
+  /// are plentiful, it takes `ample`: but where they are not, the rest of the program needs them.
+  [[gnu::cold]] address_range(std::size_t wanted, std::size_t needed, std::size_t alignment,
+                              std::size_t ample = 0)
+      : bytes_{round_up(ample, alignment)} {
+    if (rlimit addresses{};
+        ample >= needed && getrlimit(RLIMIT_AS, &addresses) == 0 &&
+        addresses.rlim_cur == RLIM_INFINITY &&
+        api_->address_reserve(&address_, bytes_, alignment, 0, 0) == CUDA_SUCCESS) {
+      return;
+    }
+    for (bytes_ = std::max(round_up(wanted, alignment), needed);;) {
       const CUresult result = api_->address_reserve(&address_, bytes_, alignment, 0, 0);
       if (result != CUDA_ERROR_OUT_OF_MEMORY) {
         check(result, "reserving addresses");
@@ -86,8 +96,9 @@ class mapped_range {
   [[nodiscard]] std::uint64_t next_serial() const noexcept { return next_serial_; }
 
   /// See `address_range`.
-  const address_range& reserve(std::size_t wanted, std::size_t needed, std::size_t alignment) {
-    return addresses_.emplace_back(wanted, needed, alignment);
+  const address_range& reserve(std::size_t wanted, std::size_t needed, std::size_t alignment,
+                               std::size_t ample = 0) {
+    return addresses_.emplace_back(wanted, needed, alignment, ample);
   }
 
   /// No page may be mapped in the reservation that starts there.

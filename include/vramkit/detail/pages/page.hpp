@@ -132,6 +132,9 @@ class page : immovable {
   [[nodiscard]] std::uint64_t serial() const noexcept { return serial_; }
   void set_serial(std::uint64_t serial) noexcept { serial_ = serial; }
 
+  /// Where the latest search listed it, if it did. The list has the last word.
+  [[nodiscard]] std::uint32_t& place_in_list() const noexcept { return place_in_list_; }
+
   void map_at(CUdeviceptr address, page_mapping& mapping) const {
     mapping.map(handle_, address, bytes_, budget_->access());
   }
@@ -180,6 +183,7 @@ class page : immovable {
   page_kind kind_;
   bool held_ = false;
   bool lacks_rdma_ = false;
+  mutable std::uint32_t place_in_list_ = 0;
   CUdeviceptr address_ = 0;
   CUdeviceptr segment_ = 0;
   std::size_t bytes_;

@@ -34,24 +34,35 @@ class window {
     std::list<page_mapping>::iterator mapping;
   };
 
-  window(std::size_t bytes, std::size_t alignment) {
-    addresses_.emplace_back(bytes, bytes, alignment);
+  /// Has addresses for `bytes`, and if they are plentiful, for several times that.
+  window(std::size_t bytes, std::size_t alignment)
+      : end_{addresses_.emplace_back(bytes, bytes, alignment, 5 * bytes).address()} {}
+
+  /// Where the next page would be shown, and for how much there are addresses.
+  [[nodiscard]] CUdeviceptr end() const noexcept { return end_; }
+  [[nodiscard]] std::size_t spare_bytes() const noexcept {
+    return addresses_.front().address() + addresses_.front().bytes() - end_;
   }
 
-  /// If it throws, `close` the window.
+  /// Shows more pages behind the last. If it throws they are hidden, and the window may be closed.
   template <class PageAt>
-  [[gnu::cold]] void show(std::size_t count, const PageAt& page_at, const page_budget& budget) {
-    slots_.reserve(count);
-    const address_range& range = addresses_.front();
-    CUdeviceptr address = range.address();
-    for (std::size_t index = 0; index < count; ++index) {
-      const page* shown = page_at(index);
-      slots_.push_back({shown, address, mappings_.emplace(mappings_.end())});
-      shown->map_at(address, mappings_.back());
-      address += shown->bytes();
+  [[gnu::cold]] void show(std::size_t count, const PageAt& page_at, const page_budget& budget,
+                          departures& out) {
+    const std::size_t first = slots_.size();
+    try {
+      slots_.reserve(first + count);
+      for (std::size_t index = 0; index < count; ++index) {
+        const page* shown = page_at(index);
+        VRAMKIT_ASSERT(shown->bytes() <= spare_bytes(), "a window's pages fit its addresses");
+        slots_.push_back({shown, end_, mappings_.emplace(mappings_.end())});
+        end_ += shown->bytes();
+        shown->map_at(slots_.back().address, mappings_.back());
+      }
+      grant_access(budget, slots_[first].address, end_ - slots_[first].address);
+    } catch (...) {
+      hide_if([&](const slot& known) { return &known >= slots_.data() + first; }, out);
+      throw;
     }
-    VRAMKIT_ASSERT(address == range.address() + range.bytes(), "a window's pages fill it");
-    grant_access(budget, range.address(), range.bytes());
   }
 
   [[nodiscard]] const std::vector<slot>& slots() const noexcept { return slots_; }
@@ -64,7 +75,7 @@ class window {
   template <class Predicate>
   void hide_if(const Predicate& chosen, departures& out) noexcept {
     for (slot& mapped : slots_) {
-      if (mapped.shown != nullptr && chosen(*mapped.shown)) {
+      if (mapped.shown != nullptr && chosen(mapped)) {
         out.mappings.splice(out.mappings.end(), mappings_, mapped.mapping);
         mapped.shown = nullptr;
       }
@@ -75,13 +86,14 @@ class window {
   }
 
   void close(departures& out) noexcept {
-    hide_if([](const page&) { return true; }, out);
+    hide_if([](const slot&) { return true; }, out);
   }
 
  private:
   std::list<address_range> addresses_;  // of one, to leave without allocating
   std::list<page_mapping> mappings_;
   std::vector<slot> slots_;
+  CUdeviceptr end_;
 };
 
 }  // namespace detail

@@ -50,8 +50,9 @@ class arena : immovable {
   [[nodiscard]] const arena_usage& usage() const noexcept { return usage_; }
   [[nodiscard]] std::size_t lent_bytes() const noexcept { return lent_bytes_; }
   [[nodiscard]] arena_pages& pages() noexcept { return pages_; }
+  [[nodiscard]] const arena_pages& pages() const noexcept { return pages_; }
   [[nodiscard]] reuse_policy& policy() noexcept { return policy_; }
-  [[nodiscard]] const zone_policy& zones() const noexcept { return zones_; }
+  [[nodiscard]] zone_policy& zones() noexcept { return zones_; }
   /// With every freed block a hole.
   [[nodiscard]] ordered_space& space() noexcept {
     release_last_freed();
@@ -135,10 +136,13 @@ class arena : immovable {
     withdrawn_bytes_ += bytes_at_home(*block);
   }
 
-  /// Frees a withdrawn block behind the domain's work or, if its id is unread, the context's.
-  void put_back(extent* block, const domain& work) {
+  /// Frees withdrawn blocks, chained through `next`, behind the domain's work or, if its id is
+  /// unread, the context's.
+  void put_back(extent* blocks, const domain& work) {
     lane& own = work.id == domain::unread ? space().unknown_lane() : space().lane_of(work);
-    release(block, own);
+    while (blocks != nullptr) {
+      release(std::exchange(blocks, blocks->next), own);
+    }
     policy_.record(own, work);
   }
 

@@ -4,6 +4,7 @@
 #include <vramkit/detail/pool/stitcher.hpp>
 #include <vramkit/detail/pool/zones.hpp>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
@@ -13,13 +14,13 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// Whether a block should be stitched from an idle page. A block of the smallest classes comes too
+/// Whether a block should be stitched from an idle page. A block of the smallest class comes too
 /// often to be stitched each time, so unless `pressed` it would rather have its own zone grow.
 inline bool suits(const idle_page& known, std::size_t block_bytes, bool pressed) noexcept {
   const unsigned own = class_of(block_bytes);
   const unsigned zone = known.first_of_run->zone;
   return known.idle->bytes() <= std::max(block_bytes, 2_MiB) &&
-         (pressed || own >= 2 || zone == own || zone == kept_zone);
+         (pressed || own > 0 || zone == own || zone == kept_zone);
 }
 
 struct arena_options {
@@ -57,6 +58,11 @@ class arena_pages {
 
   [[nodiscard]] const arena_options& options() const noexcept { return options_; }
   [[nodiscard]] std::size_t bytes() const noexcept { return range_.bytes(); }
+  [[nodiscard]] std::size_t mean_page_bytes() const noexcept {
+    return bytes() / std::max<std::size_t>(range_.pages().size(), 1);
+  }
+  /// Whether it can stitch, and has some pages but few. Needs no lock.
+  [[nodiscard]] bool is_tiny() const noexcept { return is_tiny_.load(std::memory_order_relaxed); }
   [[nodiscard]] mapped_range& range() noexcept { return range_; }
   [[nodiscard]] stitcher& windows() noexcept { return windows_; }
   [[nodiscard]] arena_departures& leaving() noexcept { return leaving_; }
@@ -65,11 +71,16 @@ class arena_pages {
     return idle_pages(range_.pages(), options_.source.unit, runs);
   }
 
+  void adopt(page_set&& taken) noexcept {
+    range_.adopt(std::move(taken));
+    note_size();
+  }
+
   /// Adopts a segment or a loan, as a withheld extent. Splits off one.
   extent* add_range(page_set&& taken) noexcept {
     const page& only = taken.begin()->second;
     extent* added = space_->extents().add_range(only.address(), only.bytes());
-    range_.adopt(std::move(taken));
+    adopt(std::move(taken));
     return added;
   }
 
@@ -89,7 +100,7 @@ class arena_pages {
   /// Lets idle pages leave, newest first. No work may be able to touch them.
   [[gnu::cold]] void give_up(const reach& usable, selection chosen) {
     std::vector<idle_page> idle = idle_in(free_runs(usable));
-    sort_pages(idle, [](const page& a, const page& b) { return a.serial() > b.serial(); });
+    sort_pages(idle, newest_first);
     if (chosen.unsuited_to != 0) {
       keep_unsuited(idle, chosen.unsuited_to);
     }
@@ -103,12 +114,12 @@ class arena_pages {
         bytes += next.idle->bytes();
       }
     }
-    sort_pages(going, by_address);
+    sort_pages(going, highest_first);  // so that each run's start stays valid
     space_->extents().reserve(2 * going.size());
     windows_.hide(going);
-    for (; !going.empty(); going.pop_back()) {  // backwards, so that each run's start stays valid
-      const page& gone = *going.back().idle;
-      extent* place = space_->extents().take(going.back().first_of_run, gone.address(), gone.end());
+    for (const idle_page& next : going) {
+      const page& gone = *next.idle;
+      extent* place = space_->extents().take(next.first_of_run, gone.address(), gone.end());
       if (gone.kind() == page_kind::mapped) {
         place->next = std::exchange(leaving_.vacated, place);
       } else {
@@ -116,6 +127,7 @@ class arena_pages {
       }
       leaving_.pages.insert(range_.extract(gone.address()));
     }
+    note_size();
   }
 
   /// Makes the addresses of pages that have been unmapped gaps again. A range that has no page left
@@ -145,6 +157,10 @@ class arena_pages {
   }
 
  private:
+  void note_size() noexcept {
+    is_tiny_ = options_.can_stitch() && bytes() > 0 && bytes() < 128_MiB;
+  }
+
   [[gnu::cold]] void keep_unsuited(std::vector<idle_page>& idle, std::size_t block_bytes) const {
     const auto is_lower = [&](const idle_page& known) {
       return known.first_of_run->zone < class_of(block_bytes);
@@ -157,11 +173,12 @@ class arena_pages {
     const auto stays = [&](const idle_page& known) {
       return suits(known, block_bytes, false) || (is_lower(known) && !are_many);
     };
-    idle.erase(std::remove_if(idle.begin(), idle.end(), stays), idle.end());
+    erase_where(idle, stays);
   }
 
   ordered_space* space_;
   arena_options options_;
+  std::atomic<bool> is_tiny_{false};
   mapped_range range_;  // each of these three must outlive the next
   arena_departures leaving_;
   stitcher windows_{*space_, range_, options_.source.unit, leaving_};

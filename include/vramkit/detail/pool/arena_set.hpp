@@ -10,8 +10,8 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// Smaller blocks live apart, on the smallest pages, so that they pin little.
-inline constexpr std::size_t large_block_bytes = 1_MiB;
+/// A smaller block is not worth a place between large ones.
+inline constexpr std::size_t middling_block_bytes = 128_KiB;
 
 /// Owns a pool's arenas: one for large blocks, and as many for small ones as threads have collided.
 /// Its own lock guards the making of one. No thread holds two arenas' locks at once.
@@ -29,7 +29,7 @@ class arena_set {
 
   /// Locks the arena where this thread puts a block of that size.
   arena_lock lock_for(std::size_t bytes) {
-    if (bytes >= large_block_bytes) {
+    if (is_large(bytes)) {
       return arena_lock{large_};
     }
     if (arena* only = arenas_[0].load(std::memory_order_acquire);
@@ -52,7 +52,7 @@ class arena_set {
 
   /// Which arena this thread should search first for a block of about that size.
   [[nodiscard]] std::size_t likely_home(std::size_t bytes) const noexcept {
-    if (bytes >= large_block_bytes) {
+    if (is_large(bytes)) {
       return small_count;
     }
     return needs_hints() ? hints_of_thread().frees_in : 0;
@@ -89,6 +89,13 @@ class arena_set {
     std::size_t allocates_in = 0;
     std::size_t frees_in = 0;
   };
+
+  /// Smaller blocks live apart, on the smallest pages, so that they pin little. But while the large
+  /// arena has such pages too, and few, those of middling size fill the slivers between its blocks.
+  [[nodiscard]] bool is_large(std::size_t bytes) const noexcept {
+    return bytes >= middling_block_bytes &&
+           (bytes >= 1_MiB || (large_.pages().is_tiny() && !needs_hints()));
+  }
 
   static thread_hints& hints_of_thread() noexcept {
     thread_local thread_hints hints;

@@ -15,13 +15,13 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-/// A freed block that must wait for more than its freeing stream.
+/// A freed block that must wait for more than its freeing stream, or a few small ones together.
 struct deferred_block {
   explicit deferred_block(const context_ref& context) noexcept : uses{context} {}
 
   use_set uses;
   arena* home = nullptr;
-  extent* block = nullptr;  // withdrawn
+  extent* blocks = nullptr;  // withdrawn, and chained through `next`
   std::size_t bytes = 0;
   std::uint64_t serial = 0;
 };
@@ -42,12 +42,31 @@ struct block_uses {
 /// look costs one question to the driver for each queue, however long it is.
 class deferred_frees {
  public:
+  /// In place of closing the uses and `add`: lets a small block share the marks of one just before
+  /// it, if there is one with the same streams. Events cost more than all the rest.
+  bool add_to_latest(use_set& open, stream_ref last, const arena& home, extent* block,
+                     std::size_t bytes) noexcept {
+    const std::lock_guard lock{mutex_};
+    auto entry = unsorted_.rbegin();
+    for (int looks = 0; looks < 4 && entry != unsorted_.rend(); ++looks, ++entry) {
+      if (entry->home == &home && entry->bytes + bytes <= 1_MiB && entry->uses.absorb(open, last)) {
+        block->next = std::exchange(entry->blocks, block);
+        entry->bytes += bytes;
+        entry->serial = ++last_serial_;
+        running_bytes_ += bytes;
+        return true;
+      }
+    }
+    return false;
+  }
+
   /// The uses are closed.
   void add(block_uses& closed, arena& home, extent* block, std::size_t bytes) noexcept {
     const std::lock_guard lock{mutex_};
     deferred_block& added = closed.entry.front();
     added.home = &home;
-    added.block = block;
+    added.blocks = block;
+    block->next = nullptr;
     added.bytes = bytes;
     added.serial = ++last_serial_;
     const bool in_graph = added.uses.outlasts_any_wait();
@@ -153,12 +172,12 @@ class deferred_frees {
  private:
   using queue = std::list<deferred_block>;  // oldest first
 
-  /// Releases the first block, and returns its bytes.
+  /// Releases the first entry, and returns its bytes.
   std::size_t put_back(queue& from, const domain& work) {
     const deferred_block& entry = from.front();
     const std::size_t bytes = entry.bytes;
     if (const arena_lock locked{*entry.home}) {
-      entry.home->put_back(entry.block, work);
+      entry.home->put_back(entry.blocks, work);
     }
     running_bytes_ -= bytes;
     from.pop_front();

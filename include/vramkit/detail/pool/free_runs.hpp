@@ -88,39 +88,43 @@ inline void sort_pages(std::vector<idle_page>& pages, bool (*before)(const page&
             [before](idle_page a, idle_page b) { return before(*a.idle, *b.idle); });
 }
 
-inline bool by_address(const page& a, const page& b) noexcept { return a.address() < b.address(); }
+inline bool newest_first(const page& a, const page& b) noexcept { return a.serial() > b.serial(); }
+inline bool highest_first(const page& a, const page& b) noexcept {
+  return a.address() > b.address();
+}
 
-/// In address order. No page is smaller than `unit`.
+/// No page is smaller than `unit`.
 inline std::vector<idle_page> idle_pages(const page_set& pages, std::size_t unit,
                                          const std::vector<free_run>& runs) {
-  std::vector<free_run> wide;
-  for (const free_run& run : runs) {
-    if (run.bytes() >= unit) {
-      wide.push_back(run);
-    }
-  }
-  std::sort(wide.begin(), wide.end(),
-            [](const free_run& a, const free_run& b) { return a.begin < b.begin; });
   std::vector<idle_page> found;
-  for (const free_run& run : wide) {
-    for (auto at = pages.lower_bound(run.begin); at != pages.end() && at->second.end() <= run.end;
-         ++at) {
+  for (const free_run& run : runs) {
+    for (auto at = run.bytes() >= unit ? pages.lower_bound(run.begin) : pages.end();
+         at != pages.end() && at->second.end() <= run.end; ++at) {
       found.push_back({&at->second, run.first});
     }
   }
   return found;
 }
 
-/// Null unless the page is among `idle`, which is in address order.
-inline const idle_page* find_idle(const std::vector<idle_page>& idle, const page* wanted) {
-  if (wanted == nullptr) {
-    return nullptr;
+/// Tells in constant time whether a page is in a list. An arena has one at a time, under its lock.
+class page_index {
+ public:
+  explicit page_index(const std::vector<idle_page>& pages) noexcept : pages_{&pages} {
+    std::uint32_t place = 0;
+    for (const idle_page& next : pages) {
+      next.idle->place_in_list() = place++;
+    }
   }
-  const auto at = std::partition_point(idle.begin(), idle.end(), [&](const idle_page& known) {
-    return known.idle->address() < wanted->address();
-  });
-  return at != idle.end() && at->idle == wanted ? &*at : nullptr;
-}
+
+  /// Null unless it is.
+  [[nodiscard]] const idle_page* find(const page* wanted) const noexcept {
+    const std::size_t place = wanted != nullptr ? wanted->place_in_list() : SIZE_MAX;
+    return place < pages_->size() && (*pages_)[place].idle == wanted ? &(*pages_)[place] : nullptr;
+  }
+
+ private:
+  const std::vector<idle_page>* pages_;
+};
 
 }  // namespace detail
 VRAMKIT_NAMESPACE_END

@@ -4,8 +4,6 @@
 #include <vramkit/detail/pool/arena.hpp>
 #include <vramkit/detail/pool/page_sizes.hpp>
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -52,13 +50,13 @@ class growth : immovable {
   /// Exactly that many bytes.
   void plan_kept_pages(std::size_t bytes) {
     zone_ = options_->can_stitch() ? kept_zone : 0;
-    largest_page_ = largest_page_in(2);
+    largest_page_ = kept_page_bytes;
     plan_hole(bytes, bytes);
   }
 
   /// One hole for the block, and `padding` more.
   void plan_whole_block(const request& wanted, std::size_t padding) {
-    choose_pages_for(wanted.bytes);
+    choose_pages_for(wanted.bytes, 0);
     plan_hole(wanted.bytes + padding);
   }
 
@@ -71,14 +69,14 @@ class growth : immovable {
 
   /// Just enough for the block: either to lengthen a free run, or, if `stitchable_bytes` of idle
   /// pages lie about, to make up the rest.
-  [[gnu::cold]] void plan_for_block(const reach& usable, zone_list zones, const request& wanted,
+  [[gnu::cold]] void plan_for_block(const reach& usable, const request& wanted,
                                     std::size_t stitchable_bytes) {
-    choose_pages_for(wanted.bytes);
+    choose_pages_for(wanted.bytes, stitchable_bytes);
     const std::size_t shortfall = round_up(wanted.bytes - stitchable_bytes, unit());
     // Stitching costs driver calls, so it has to save more than a sliver.
     const std::size_t worthwhile =
-        std::min(shortfall + (arena_->pages().bytes() / 256), room_.bytes);
-    const extension best = cheapest_extension(usable, zones, wanted);
+        std::min(shortfall + (arena_->pages().bytes() / 1024), room_.bytes);
+    const extension best = cheapest_extension(usable, wanted);
     if (best.gap != nullptr && best.bytes <= worthwhile) {
       fill(best.gap, best.bytes);
     } else if (stitchable_bytes == 0) {
@@ -106,7 +104,9 @@ class growth : immovable {
     for (piece& next : pieces_) {
       added = std::exchange(next.addresses, nullptr);
       if (added != nullptr) {
-        arena_->pages().range().adopt(std::move(next.pages));
+        arena_->pages().adopt(std::move(next.pages));
+        arena_->zones().count_page(added->zone, next.sizes.front(),
+                                   arena_->pages().mean_page_bytes());
       } else {
         added = arena_->pages().add_range(std::move(next.pages));
       }
@@ -131,23 +131,28 @@ class growth : immovable {
 
   [[nodiscard]] std::size_t unit() const noexcept { return options_->source.unit; }
 
-  void choose_pages_for(std::size_t block_bytes) noexcept {
+  void choose_pages_for(std::size_t block_bytes, std::size_t stitchable_bytes) noexcept {
     if (options_->can_stitch()) {
       const arena_usage& usage = arena_->usage();
       zone_ = growing_zone_for(block_bytes);
       largest_page_ =
           largest_page_for(block_bytes, (usage.placed_bytes + block_bytes) / (usage.blocks + 1),
                            options_->budget->held_bytes(), room_);
+      if (const std::size_t backed = arena_->pages().bytes();
+          zone_ == 2 && is_loose(backed, usage.placed_bytes + stitchable_bytes)) {
+        largest_page_ = std::max(largest_page_ / 2, std::min(largest_page_, small_page_bytes));
+      }
       // Such pages suit every class but the smallest, which may then fill each other's holes.
-      zone_ = largest_page_ <= largest_page_in(1) ? std::min(zone_, 1U) : zone_;
+      zone_ = largest_page_ <= small_page_bytes ? std::min(zone_, 1U) : zone_;
     }
   }
 
   [[nodiscard]] std::size_t page_bytes(std::size_t filled, std::size_t wanted) const noexcept {
     const std::size_t held = arena_->pages().bytes() + planned_bytes_ + filled;
     return largest_page_ != 0
-               ? std::min(arena_page_bytes(held, wanted - filled, largest_page_, unit()),
-                          room_.bytes - filled)
+               ? std::min(
+                     zoned_page_bytes(held, wanted - filled, largest_page_, unit(), is_for_window_),
+                     room_.bytes - filled)
                : next_page_bytes(held, wanted - filled, room_.bytes - filled, unit());
   }
 
@@ -183,22 +188,13 @@ class growth : immovable {
     }
   }
 
-  /// No block spans two ranges, so they are ample, above all for the largest blocks. But where
-  /// addresses are scarce the rest of the program needs them too.
+  /// No block spans two ranges, so they are ample, above all for the largest blocks.
   const address_range& reserve(std::size_t needed) {
     mapped_range& range = arena_->pages().range();
     const std::size_t in_use = range.bytes() + needed;
     const std::size_t most = std::min(2 * options_->budget->most_bytes(), max_extent_bytes);
-    if (rlimit addresses{};
-        getrlimit(RLIMIT_AS, &addresses) == 0 && addresses.rlim_cur == RLIM_INFINITY) {
-      const std::size_t ample = std::max((zone_ < 2 ? 16 : 64) * in_use, 256_MiB);
-      try {
-        const std::size_t bytes = std::max(round_up(std::min(ample, most), unit()), needed);
-        return range.reserve(bytes, bytes, unit());
-      } catch (const lack_of_room&) {  // NOLINT(bugprone-empty-catch): less will do
-      }
-    }
-    return range.reserve(std::min(std::max(in_use / 2, 32_MiB), most), needed, unit());
+    const std::size_t ample = std::min(std::max((zone_ < 2 ? 16 : 64) * in_use, 256_MiB), most);
+    return range.reserve(std::min(std::max(in_use / 2, 32_MiB), most), needed, unit(), ample);
   }
 
   /// Plans at least `wanted` bytes at the front of a gap, and says how many. Takes no more than
@@ -219,12 +215,10 @@ class growth : immovable {
     return bytes;
   }
 
-  [[nodiscard]] extension cheapest_extension(const reach& usable, zone_list zones,
-                                             const request& wanted) const {
+  [[nodiscard]] extension cheapest_extension(const reach& usable, const request& wanted) const {
     extension best;
     usable.space().gaps().for_each([&](extent* gap) {
-      // Pages that are made for a zone would be too large for a lower one.
-      if (gap->zone < zone_ || !zones.contains(gap->zone)) {
+      if (gap->zone != zone_) {
         return;
       }
       const free_run run = run_around(gap, usable);
@@ -243,6 +237,7 @@ class growth : immovable {
   /// Fills the smallest gaps first, so that the addresses in use stay compact.
   void plan_anywhere(std::size_t bytes) {
     require_room(room_, bytes);
+    is_for_window_ = true;
     while (bytes > 0) {
       extent* gap = gap_of(unit(), bytes);
       bytes = subtract_or_zero(bytes, fill(gap, std::min(bytes, gap->bytes())));
@@ -257,6 +252,7 @@ class growth : immovable {
   std::size_t planned_bytes_ = 0;
   unsigned zone_ = 0;
   std::size_t largest_page_ = 0;  // 0 in an arena with no zones
+  bool is_for_window_ = false;    // where the rest of a page would serve nobody
   std::optional<checked_block> checked_;
 };
 

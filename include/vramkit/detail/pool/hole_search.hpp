@@ -53,11 +53,10 @@ class hole_search {
       return false;
     }
     std::vector<idle_page> idle = arena_->pages().idle_in(runs_);
-    const auto unsuited = std::remove_if(idle.begin(), idle.end(), [&](const idle_page& known) {
-      return !suits(known, wanted_->bytes, pressed_);
-    });
-    has_unsuited_pages_ = unsuited != idle.end();
-    idle.erase(unsuited, idle.end());
+    const std::size_t count = idle.size();
+    erase_where(idle,
+                [&](const idle_page& known) { return !suits(known, wanted_->bytes, pressed_); });
+    has_unsuited_pages_ = idle.size() < count;
     std::size_t idle_bytes = 0;
     for (const idle_page& known : idle) {
       idle_bytes += known.idle->bytes();
@@ -84,7 +83,7 @@ class hole_search {
     if (options().checking) {
       step.plan_checked_block(*wanted_);
     } else if (options().can_stitch() && so_far.count < 4) {
-      step.plan_for_block(usable_, zones_, *wanted_, so_far.no_window ? 0 : stitchable_bytes_);
+      step.plan_for_block(usable_, *wanted_, so_far.no_window ? 0 : stitchable_bytes_);
     } else {
       step.plan_whole_block(*wanted_, so_far.count == 0 ? 0 : wanted_->alignment);
     }
@@ -123,6 +122,11 @@ class hole_search {
   [[nodiscard]] bool has_unsuited_pages() const noexcept { return has_unsuited_pages_; }
   [[nodiscard]] std::size_t missing_bytes() const noexcept {
     return wanted_->bytes - stitchable_bytes_;
+  }
+
+  /// Whether most of the arena's pages are of the smallest size.
+  [[nodiscard]] bool has_smallest_pages() const noexcept {
+    return 2 * arena_->pages().mean_page_bytes() < 3 * options().source.unit;
   }
 
   /// Hands out what a step has found.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vramkit/detail/driver/owned_stream.hpp>
+#include <vramkit/detail/erase_where.hpp>
 #include <vramkit/detail/ordering/domain.hpp>
 #include <vramkit/detail/ordering/stream_order.hpp>
 #include <vramkit/detail/ordering/timeline.hpp>
@@ -240,7 +241,7 @@ class ordered_space : immovable {
       retired_.push_back(known);
       return true;
     };
-    active_.erase(std::remove_if(active_.begin(), active_.end(), retires), active_.end());
+    erase_where(active_, retires);
     recent_.fill(unknown_);
     opened_since_sweep_ = 0;
   }

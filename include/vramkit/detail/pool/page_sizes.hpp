@@ -9,6 +9,10 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
+inline constexpr std::size_t small_page_bytes = 8_MiB;
+/// Kept pages never go back, and so pin nothing.
+inline constexpr std::size_t kept_page_bytes = 32_MiB;
+
 /// The largest page that is to be made for a block.
 ///
 /// The driver's time goes by the page. But for each block, about 0.6 of a page lies in slivers that
@@ -17,10 +21,12 @@ namespace detail {
 /// card, once half of it is held.
 constexpr std::size_t largest_page_for(std::size_t block_bytes, std::size_t mean_block_bytes,
                                        std::size_t held, room left) {
-  const std::size_t roomy = block_bytes < 64_MiB
-                                ? largest_page_in(1)
-                                : std::min(largest_page_in(growing_zone_for(block_bytes)),
-                                           std::max(block_bytes / 4, held / 256));
+  std::size_t roomy = small_page_bytes;
+  if (growing_zone_for(block_bytes) == 3) {
+    roomy = 64_MiB;
+  } else if (block_bytes >= 64_MiB) {
+    roomy = held + block_bytes < 8_GiB ? 16_MiB : 32_MiB;
+  }
   const bool is_limit = left.bound != memory_bound::device_memory;
   if (held + block_bytes <= (held + left.bytes) / (is_limit ? 32 : 2)) {
     return roomy;
@@ -28,16 +34,21 @@ constexpr std::size_t largest_page_for(std::size_t block_bytes, std::size_t mean
   const std::size_t near = is_limit ? std::max(mean_block_bytes / 20, block_bytes / 64)
                                     : std::max(mean_block_bytes / 4, block_bytes / 16);
   // A few huge blocks make the mean a poor guide to those that follow.
-  return std::min({roomy, near, std::max(block_bytes / 4, largest_page_in(1))});
+  return std::min({roomy, near, std::max(block_bytes / 4, small_page_bytes)});
 }
 
-/// The size of the next page, when `wanted` more bytes are to join `held`. It passes `wanted` by
-/// little of what is held, and a tiny arena has the smallest pages only.
-constexpr std::size_t arena_page_bytes(std::size_t held, std::size_t wanted, std::size_t largest,
-                                       std::size_t unit) {
+/// Whether so much lies in slivers that an arena should go on with smaller pages.
+constexpr bool is_loose(std::size_t backed_bytes, std::size_t usable_bytes) {
+  return backed_bytes > usable_bytes + (backed_bytes / 24);
+}
+
+/// The size of the next page, when `wanted` more bytes are to join `held`. Unless it is to be
+/// `exact` it passes `wanted`, by little of what is held. A tiny arena has the smallest pages only.
+constexpr std::size_t zoned_page_bytes(std::size_t held, std::size_t wanted, std::size_t largest,
+                                       std::size_t unit, bool exact) {
   const std::size_t total = held + wanted;
-  largest = std::max(unit, floor_power_of_two(std::min(largest, total / 16)));
-  return std::min(largest, std::max(wanted, floor_power_of_two(total / 128)));
+  largest = std::max(unit, floor_power_of_two(std::min(largest, total / 32)));
+  return std::min(largest, std::max(wanted, floor_power_of_two(total / (exact ? 4096 : 128))));
 }
 
 }  // namespace detail

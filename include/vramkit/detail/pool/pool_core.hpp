@@ -356,6 +356,10 @@ class pool_core final : public account {
     const std::size_t bytes = found.block->bytes();
     home.withdraw(found.block);
     found.home.unlock();
+    if (!work.capturing && !is_checking() &&
+        memory_.deferred().add_to_latest(uses->set(), stream, home, found.block, bytes)) {
+      return;
+    }
     uses->set().close(stream);
     if (is_checking()) {
       insist([&] { uses->set().wait_for_marks(); });

@@ -153,7 +153,9 @@ class reuse_policy {
     if (&own != freeing_) {
       freeing_ = &own;
       own.freed_at = frees_at_lane_change_ = frees_;
+      least_placed_ = SIZE_MAX;
     }
+    least_placed_ = std::min(least_placed_, usage.placed_bytes);
     is_alone_ = frees_ - frees_at_lane_change_ > 1024;
     if (would_pin_a_page(address, usage, backed_bytes)) {
       tail_pages_[address / 2_MiB % tail_pages_.size()] = address / 2_MiB;
@@ -248,8 +250,12 @@ class reuse_policy {
   static constexpr std::size_t long_burst = 6;  // in allocations
 
   /// A large block's pages are no larger than itself, so its tail pins in proportion to its bytes.
+  /// Among several lanes, only what is in use beyond the low point of this one's turn counts: a
+  /// stream that has freed what it took leaves no tail for the next to do without.
   [[nodiscard]] std::size_t max_tail_bytes(std::size_t placed_bytes) const noexcept {
-    return std::max(1_MiB, is_alone_ ? placed_bytes / 8 : 0);
+    const std::size_t gained =
+        for_large_blocks_ ? subtract_or_zero(placed_bytes, least_placed_) : 0;
+    return std::max(1_MiB, (is_alone_ ? placed_bytes : gained) / 4);
   }
 
   /// But each small block may pin a page of its own. So while most pages are idle, the tail is kept
@@ -311,6 +317,7 @@ class reuse_policy {
   std::array<std::uint64_t, 4> tail_pages_{};
   std::size_t burst_credit_ = 0;  // by how much recent bursts were longer than `long_burst`
   std::size_t frees_at_lane_change_ = 0;
+  std::size_t least_placed_ = SIZE_MAX;  // since then
   std::size_t frees_at_search_ = 0;
   std::size_t runs_at_search_ = 0;
   reuse_rules rules_;

@@ -36,7 +36,7 @@ class slow_path final : room_taker {
         return address_;
       }
     } while (take_deferred_blocks(wanted_.bytes, spared_deferred_bytes()));
-    if (use_kept_pages() && place_in(*home_, reuse)) {
+    if ((use_kept_pages() && place_in(*home_, reuse)) || fill_sliver()) {
       return address_;
     }
     trade_idle_pages();
@@ -56,7 +56,7 @@ class slow_path final : room_taker {
     return join(search);
   }
 
-  [[nodiscard]] bool is_small() const noexcept { return wanted_.bytes < large_block_bytes; }
+  [[nodiscard]] bool is_small() const noexcept { return home_ != &memory_->arenas().large(); }
   [[nodiscard]] bool is_mapped() const noexcept { return memory_->options().source.virtual_memory; }
   [[nodiscard]] std::size_t spared_deferred_bytes() const noexcept {
     return memory_->options().rules.spared_deferred_bytes(memory_->budget().held_bytes());
@@ -141,6 +141,21 @@ class slow_path final : room_taker {
       throw;
     }
     return true;
+  }
+
+  /// Near a limit, a block of middling size would rather lie between large ones than have its own
+  /// arena grow, if their pages are no larger than its own.
+  [[gnu::cold]] bool fill_sliver() {
+    if (!is_small() || wanted_.bytes < middling_block_bytes || !is_mapped()) {
+      return false;
+    }
+    const room left = memory_->budget().room_to_grow();
+    const auto join_on_small_pages = [](hole_search& search) {
+      return search.has_smallest_pages() && join_anywhere(search);
+    };
+    return left.bound != memory_bound::device_memory &&
+           left.bytes < memory_->budget().held_bytes() / 4 &&
+           place_in(memory_->arenas().large(), join_on_small_pages);
   }
 
   /// Gives back idle pages that this request cannot use, in exchange for those that it is about to

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <vramkit/detail/erase_where.hpp>
 #include <vramkit/detail/pages/window.hpp>
 #include <vramkit/detail/pool/free_runs.hpp>
 
@@ -18,7 +19,8 @@ namespace detail {
 ///
 /// The pages are withheld at home and used through a window, and go home when the block is freed.
 /// So placement never depends on past moves: a workload that repeats finds the same pages idle, and
-/// their window still mapped.
+/// their window still mapped. The driver's time goes by the page, so a window that ends with idle
+/// pages is lengthened, and only what is missing is mapped.
 class stitcher {
  public:
   /// Windows that close go to `leaving`.
@@ -27,24 +29,17 @@ class stitcher {
 
   /// A withheld extent of `bytes`, or null if no further window is to be had. `idle` holds
   /// enough. Needs the context to be current, and a `relaxed_capture_scope`.
-  extent* stitch(const reach& usable, const std::vector<idle_page>& idle, std::size_t bytes) {
+  extent* stitch(const reach& usable, std::vector<idle_page>& idle, std::size_t bytes) {
     choice chosen = find_window(idle, bytes);
-    if (chosen.through == nullptr) {
-      if (!evict_windows()) {
-        return nullptr;
-      }
-      try {
-        chosen = open_window(idle, bytes);
-      } catch (const lack_of_room&) {
-        return nullptr;
-      }
+    if (chosen.bytes < bytes && !(evict_windows(chosen.through) && complete(chosen, idle, bytes))) {
+      return nullptr;
     }
     const std::vector<free_run> stretches = join_neighbours(std::move(chosen.pages));
     for (const free_run& stretch : stretches) {
       wait_for(stretch, usable);
     }
     cached_window& through = *chosen.through;
-    through.forget_uses([](lane_ticket use) { return use.is_done(); });
+    through.forget_finished_uses();
     through.uses.reserve(through.uses.size() + through.live_blocks + 1);
     space_->extents().reserve((2 * stretches.size()) + 1);
     extent* block = space_->extents().add_range(chosen.address, bytes);
@@ -67,7 +62,7 @@ class stitcher {
     while (!through->mapping.contains(freed->address)) {
       ++through;
     }
-    through->forget_uses([&](lane_ticket use) { return use.on == &own; });
+    erase_where(through->uses, [&](lane_ticket use) { return use.on == &own; });
     VRAMKIT_ASSERT(through->uses.size() < through->uses.capacity(), "a block reserves its use");
     through->uses.push_back({&own, own.holes->close_ticket()});
     --through->live_blocks;
@@ -75,11 +70,12 @@ class stitcher {
     space_->extents().remove_range(freed);
   }
 
-  /// Takes pages that no work can touch out of every window. They are in address order.
-  void hide(const std::vector<idle_page>& pages) noexcept {
+  /// Takes pages that no work can touch out of every window.
+  [[gnu::cold]] void hide(const std::vector<idle_page>& pages) noexcept {
+    const page_index going{pages};
     windows_.remove_if([&](cached_window& known) {
-      known.mapping.hide_if([&](const page& shown) { return find_idle(pages, &shown) != nullptr; },
-                            *leaving_);
+      known.mapping.hide_if(
+          [&](const window::slot& slot) { return going.find(slot.shown) != nullptr; }, *leaving_);
       VRAMKIT_ASSERT(!known.mapping.is_closed() || known.live_blocks == 0,
                      "a live block's pages are not idle");
       return known.mapping.is_closed();
@@ -100,9 +96,8 @@ class stitcher {
   struct cached_window {
     cached_window(std::size_t bytes, std::size_t alignment) : mapping{bytes, alignment} {}
 
-    template <class Predicate>
-    void forget_uses(const Predicate& chosen) noexcept {
-      uses.erase(std::remove_if(uses.begin(), uses.end(), chosen), uses.end());
+    void forget_finished_uses() noexcept {
+      erase_where(uses, [](lane_ticket use) { return use.is_done(); });
     }
 
     bool is_unused() {
@@ -112,7 +107,7 @@ class stitcher {
       for (const lane_ticket use : uses) {
         use.on->progress.poll();
       }
-      forget_uses([](lane_ticket use) { return use.is_done(); });
+      forget_finished_uses();
       return uses.empty();
     }
 
@@ -122,44 +117,86 @@ class stitcher {
     std::uint64_t last_use = 0;
   };
 
+  /// Idle pages that a window shows side by side.
   struct choice {
     cached_window* through = nullptr;
     CUdeviceptr address = 0;
+    std::size_t bytes = 0;
     std::vector<idle_page> pages;
   };
 
-  /// Oldest window first, so that newer windows never change an earlier choice.
-  [[gnu::flatten]] choice find_window(const std::vector<idle_page>& idle, std::size_t bytes) {
-    choice found;
-    for (cached_window& known : windows_) {
-      found.pages.clear();
-      for (const window::slot& slot : known.mapping.slots()) {
-        const idle_page* available = find_idle(idle, slot.shown);
-        if (available == nullptr) {
-          found.pages.clear();
-          continue;
-        }
-        if (found.pages.empty()) {
-          found.address = slot.address;
-        }
-        found.pages.push_back(*available);
-        if (slot.address + slot.shown->bytes() - found.address >= bytes) {
-          found.through = &known;
-          return found;
+  /// Enough of them, in the oldest window that has enough, so that newer windows never change an
+  /// earlier choice. Or else the most that any window ends with, if it has addresses for the rest.
+  choice find_window(const std::vector<idle_page>& idle, std::size_t bytes) {
+    const page_index index{idle};
+    std::size_t largest_page = 0;
+    for (const idle_page& known : idle) {
+      largest_page = std::max(largest_page, known.idle->bytes());
+    }
+    // A window that was lengthened may show a page twice.
+    std::vector<const window::slot*> seen_from(idle.size());
+    choice best;
+    const window::slot* best_slot = nullptr;
+    for (auto known = windows_.begin(); known != windows_.end() && best.bytes < bytes; ++known) {
+      const window::slot* first = nullptr;
+      std::size_t found = 0;
+      for (const window::slot& slot : known->mapping.slots()) {
+        const idle_page* available = index.find(slot.shown);
+        first = found == 0 ? &slot : first;
+        if (available == nullptr ||
+            std::exchange(seen_from[slot.shown->place_in_list()], first) == first) {
+          found = 0;
+        } else if ((found += slot.shown->bytes()) >= bytes) {
+          break;
         }
       }
+      if (found >= bytes ||
+          (found > best.bytes && known->mapping.spare_bytes() >= bytes - found + largest_page)) {
+        best = {&*known, first->address, found, {}};
+        best_slot = first;
+      }
     }
-    return {};
+    for (std::size_t listed = 0; listed < best.bytes; listed += best_slot++->shown->bytes()) {
+      best.pages.push_back(idle[best_slot->shown->place_in_list()]);
+    }
+    return best;
   }
 
-  /// Takes the largest pages, which need the fewest mappings.
-  [[gnu::cold]] choice open_window(std::vector<idle_page> idle, std::size_t bytes) {
+  /// Shows what is missing behind the chosen pages, or in a new window, unless there is no room.
+  [[gnu::cold]] bool complete(choice& chosen, std::vector<idle_page>& idle, std::size_t bytes) {
+    const page_index shown{chosen.pages};
+    erase_where(idle, [&](const idle_page& known) { return shown.find(known.idle) != nullptr; });
+    chosen.bytes += keep_enough(idle, bytes - chosen.bytes);
+    for (const idle_page& added : idle) {
+      chosen.pages.push_back(added);
+    }
+    try {
+      if (chosen.through == nullptr) {
+        chosen.through = &windows_.emplace_back(chosen.bytes, unit_);
+        chosen.address = chosen.through->mapping.end();
+      }
+      chosen.through->mapping.show(
+          idle.size(), [&](std::size_t index) { return idle[index].idle; }, range_->budget(),
+          *leaving_);
+      return true;
+    } catch (const lack_of_room&) {
+      hide({});
+      return false;
+    } catch (...) {
+      hide({});  // which forgets a window that has closed
+      throw;
+    }
+  }
+
+  /// Keeps the largest pages, which need the fewest mappings, and says what they add up to. Of
+  /// equals it keeps the newest, which are the least often needed at home.
+  static std::size_t keep_enough(std::vector<idle_page>& idle, std::size_t bytes) {
     sort_pages(idle, [](const page& a, const page& b) {
-      return a.bytes() != b.bytes() ? a.bytes() > b.bytes() : by_address(a, b);
+      return a.bytes() != b.bytes() ? a.bytes() > b.bytes() : newest_first(a, b);
     });
-    std::size_t count = 0;
     std::size_t total = 0;
-    for (auto next = idle.begin(); total < bytes; ++next) {
+    auto next = idle.begin();
+    for (; total < bytes; total += next++->idle->bytes()) {
       // The rest of the last page serves nobody, so end on the smallest that will do.
       const std::size_t missing = bytes - total;
       for (auto other = next; next->idle->bytes() > missing && other != idle.end(); ++other) {
@@ -167,24 +204,14 @@ class stitcher {
           std::iter_swap(next, other);
         }
       }
-      ++count;
-      total += next->idle->bytes();
     }
-    idle.resize(count);
-    cached_window& opened = windows_.emplace_back(total, unit_);
-    try {
-      opened.mapping.show(
-          count, [&](std::size_t index) { return idle[index].idle; }, range_->budget());
-    } catch (...) {
-      opened.mapping.close(*leaving_);
-      windows_.pop_back();
-      throw;
-    }
-    return {&opened, opened.mapping.slots().front().address, std::move(idle)};
+    idle.erase(next, idle.end());
+    std::reverse(idle.begin(), idle.end());  // the likeliest to be idle again end the window
+    return total;
   }
 
   /// Keeps the windows to a few times the pages. False if too many are still in use for that.
-  [[gnu::cold]] bool evict_windows() {
+  [[gnu::cold]] bool evict_windows(const cached_window* spared) {
     const std::size_t allowed = (4 * range_->pages().size()) + 64;
     std::size_t slots = 0;
     for (const cached_window& known : windows_) {
@@ -193,7 +220,8 @@ class stitcher {
     while (slots > allowed) {
       auto oldest = windows_.end();
       for (auto next = windows_.begin(); next != windows_.end(); ++next) {
-        if ((oldest == windows_.end() || next->last_use < oldest->last_use) && next->is_unused()) {
+        if ((oldest == windows_.end() || next->last_use < oldest->last_use) && &*next != spared &&
+            next->is_unused()) {
           oldest = next;
         }
       }
@@ -209,7 +237,7 @@ class stitcher {
 
   /// The pages as stretches of their runs, from the highest address down.
   static std::vector<free_run> join_neighbours(std::vector<idle_page> pages) {
-    sort_pages(pages, [](const page& a, const page& b) { return a.address() > b.address(); });
+    sort_pages(pages, highest_first);
     std::vector<free_run> stretches;
     for (const idle_page& next : pages) {
       if (!stretches.empty() && stretches.back().first == next.first_of_run &&

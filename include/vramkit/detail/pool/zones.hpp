@@ -16,8 +16,8 @@ namespace detail {
 //   zone  blocks, MiB   pages, MiB
 //   0     1 to 8        up to 8
 //   1     from 8        up to 8
-//   2     from 32       up to 32, and made only for blocks from 64
-//   3     from 128      up to 64, and made only for blocks from 1,024
+//   2     from 32       up to 16, or 32 in a large pool, and made only for blocks from 64
+//   3     from 128      up to 64, and made only for blocks from 2,048
 //   4     any           the pool's kept pages, which pin nothing since they never go back
 
 inline constexpr unsigned kept_zone = 4;
@@ -28,14 +28,10 @@ constexpr unsigned class_of(std::size_t bytes) noexcept {
   return std::min(floor_log2((bytes / 2_MiB) | 1U) / 2, 3U);
 }
 
-constexpr std::size_t largest_page_in(unsigned zone) noexcept {
-  return zone < 2 ? 8_MiB : 8_MiB << zone;
-}
-
 /// The zone that grows for a block. Large pages cost the driver no more time than small ones, but
 /// leave larger slivers between blocks.
 constexpr unsigned growing_zone_for(std::size_t bytes) noexcept {
-  return bytes >= 1_GiB ? 3 : std::min(class_of(bytes), 2U);
+  return bytes >= 2_GiB ? 3 : std::min(class_of(bytes), 2U);
 }
 
 /// Tells where a block may lie, under its arena's lock.
@@ -74,19 +70,16 @@ class zone_policy {
     return all;
   }
 
+  /// Follows growth. A few early pages may be larger than the rest, and are left out of account.
+  void count_page(unsigned zone, std::size_t bytes, std::size_t mean_bytes) noexcept {
+    largest_shared_page_ = std::max(largest_shared_page_, zone <= 2 ? bytes : 0);
+    island_bytes_ = mean_bytes < 3_MiB ? 4_MiB : largest_shared_page_;
+  }
+
   /// Follows a block's creation, and comes before its space is released.
   void count(const extent& block, bool is_new) noexcept {
-    if (!is_zoned_) {
-      return;
-    }
-    // The differences wrap around, and so do the sums.
-    const std::size_t sign = is_new ? 1 : SIZE_MAX;
-    for (unsigned limit = class_of(block.bytes()); limit < up_to_.size(); ++limit) {
-      up_to_[limit].bytes += sign * block.bytes();
-      if (block.owner == extent::live && block.zone > limit && block.zone != kept_zone) {
-        up_to_[limit].islands +=
-            sign * (1 - is_up_to(limit, block.before) - is_up_to(limit, block.after));
-      }
+    if (is_zoned_ && class_of(block.bytes()) < up_to_.size()) {
+      count_small(block, is_new);
     }
   }
 
@@ -98,11 +91,24 @@ class zone_policy {
   struct tally {
     std::size_t bytes = 0;
     std::size_t islands = 0;
-
-    [[nodiscard]] bool allows_another_island() const noexcept {
-      return (islands + 1) * largest_page_in(2) <= bytes - (bytes / 8);
-    }
   };
+
+  [[nodiscard]] bool allows_another_island(unsigned limit) const noexcept {
+    const tally& known = up_to_[limit];
+    return (known.islands + 1) * island_bytes_ <= known.bytes - (known.bytes / 8);
+  }
+
+  [[gnu::noinline]] void count_small(const extent& block, bool is_new) noexcept {
+    // The differences wrap around, and so do the sums.
+    const std::size_t sign = is_new ? 1 : SIZE_MAX;
+    for (unsigned limit = class_of(block.bytes()); limit < up_to_.size(); ++limit) {
+      up_to_[limit].bytes += sign * block.bytes();
+      if (block.owner == extent::live && block.zone > limit && block.zone != kept_zone) {
+        up_to_[limit].islands +=
+            sign * (1 - is_up_to(limit, block.before) - is_up_to(limit, block.after));
+      }
+    }
+  }
 
   static std::size_t is_up_to(unsigned limit, const extent* neighbour) noexcept {
     return neighbour != nullptr && neighbour->owner == extent::live &&
@@ -114,13 +120,12 @@ class zone_policy {
   [[nodiscard]] zone_list usual_zones(unsigned own) const noexcept {
     switch (own) {
       case 0:
-        return up_to_[0].allows_another_island() && up_to_[1].allows_another_island()
-                   ? zone_list{0, 1, 2}
-                   : zone_list{0};
+        return allows_another_island(0) && allows_another_island(1) ? zone_list{0, 1, 2}
+                                                                    : zone_list{0};
       case 1:
-        return up_to_[1].allows_another_island() ? zone_list{1, 2} : zone_list{1};
+        return allows_another_island(1) ? zone_list{1, 2} : zone_list{1};
       case 2:
-        return {2, 1};
+        return {1, 2};
       default:
         return {3, 2, 1};
     }
@@ -128,7 +133,9 @@ class zone_policy {
 
   bool is_zoned_;
   bool has_kept_pages_;
-  std::array<tally, 2> up_to_;  // the blocks of class 0, and of classes 0 and 1
+  std::size_t largest_shared_page_ = 16_MiB;
+  std::size_t island_bytes_ = 16_MiB;  // what one is taken to pin
+  std::array<tally, 2> up_to_;         // the blocks of class 0, and of classes 0 and 1
 };
 
 }  // namespace detail
