@@ -69,6 +69,21 @@ void free_behind_both(const vramkit::pool& pool, vramkit::stream_ref own,
   pool.deallocate(current, block, bytes);
 }
 
+/// PyTorch's own allocator waits for the device before it gives up, unless a graph is being
+/// captured.
+void* allocate_or_wait(const vramkit::pool& pool, cudaStream_t stream, std::size_t bytes) {
+  try {
+    return pool.allocate(stream, bytes);
+  } catch (const vramkit::out_of_memory&) {
+    if (torch_captures > 0 || vramkit::detail::pool_access::core(pool)->unmarked_bytes() == 0 ||
+        vramkit::detail::fails_from(vramkit::error_cause::capturing,
+                                    [&] { pool.synchronize_and_trim(); })) {
+      throw;
+    }
+  }
+  return pool.allocate(stream, bytes);
+}
+
 /// 0 if no live block starts there.
 std::size_t size_of_block(const shared_pool& shared, const void* block) {
   return shared.core().size_of(reinterpret_cast<CUdeviceptr>(block));
@@ -180,7 +195,7 @@ void* vramkit_torch_alloc(size_t bytes, int device, cudaStream_t stream) {
     shared_pool& shared = open_pool(device);
     // Asked once now, so that this thread's end is noticed even if its first free comes then.
     [[maybe_unused]] thread_local const auto asked = vramkit_c::torch_current_stream(device);
-    void* block = shared.pool.allocate(stream, bytes);
+    void* block = allocate_or_wait(shared.pool, stream, bytes);
     shared.most_torch_bytes.raise(shared.torch_bytes += bytes);
     shared.most_held_bytes.raise(shared.core().budget().held_bytes());
     return block;

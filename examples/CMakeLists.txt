@@ -27,6 +27,7 @@ function(add_example file)
 endfunction()
 
 add_example(all_reduce.cpp LINKS vramkit::compiled vramkit_nccl)
+add_example(batch_graphs.cu LINKS vramkit::compiled)
 add_example(batch_size.cpp LINKS vramkit::compiled)
 add_example(completions.cu LINKS vramkit::compiled)
 add_example(rmm_containers.cu LINKS vramkit::compiled vramkit_rmm)

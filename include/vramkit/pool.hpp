@@ -46,7 +46,9 @@ class pool {
 
   /// Returns the pages that are known to be idle, and says how many bytes.
   std::size_t trim() const;
-  /// First waits for the work behind freed blocks. The wait covers the whole context.
+  /// First waits for the work behind freed blocks. The wait covers the whole context, and so ruins
+  /// any graph capture in progress. Also returns what destroyed pools and allocators have handed
+  /// on.
   std::size_t synchronize_and_trim() const;
 
   [[nodiscard]] pool_stats stats() const;
@@ -140,7 +142,7 @@ VRAMKIT_DEFINITION std::size_t pool::trim() const {
 }
 
 VRAMKIT_DEFINITION std::size_t pool::synchronize_and_trim() const {
-  return core_->synchronize_and_trim(core_->kept_bytes());
+  return core_->synchronize_and_trim();
 }
 
 VRAMKIT_DEFINITION pool_stats pool::stats() const { return core_->stats(); }

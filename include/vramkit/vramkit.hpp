@@ -10,6 +10,7 @@
 #include <vramkit/device_span.hpp>
 #include <vramkit/devices.hpp>
 #include <vramkit/fill.hpp>
+#include <vramkit/graph_group.hpp>
 #include <vramkit/growable_buffer.hpp>
 #include <vramkit/host_span.hpp>
 #include <vramkit/measure.hpp>

@@ -175,8 +175,8 @@ CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode) {
     auto* const product = to_handle<CUgraph>(++sim.last_id);
     sim.graphs[product].origin_id = origin.id;
     sim.graphs[product].capturing = true;
-    origin.capturing =
-        std::make_shared<capture>(capture{mode, this_thread(sim).id, {&origin}, product});
+    origin.capturing = std::make_shared<capture>(
+        capture{mode, this_thread(sim).id, {&origin}, product, ++sim.last_capture_id});
     sim.captures.push_back(origin.capturing);
   });
 }
@@ -219,11 +219,28 @@ extern "C" VRAMKIT_SIM_EXPORT CUresult cuStreamGetCaptureInfo_v2(CUstream handle
     const stream& target = find_stream(sim, handle);
     output(status) = status_of(sim, target);
     if (*status == CU_STREAM_CAPTURE_STATUS_ACTIVE) {
-      set_if_wanted(id, handle_number(target.capturing->product));
+      set_if_wanted(id, target.capturing->id);
       set_if_wanted(graph, target.capturing->product);
       set_if_wanted(dependencies, target.last_nodes.data());
       set_if_wanted(count, target.last_nodes.size());
     }
+  });
+}
+
+// CUDA 13 gives this name to a later version.
+#undef cuStreamUpdateCaptureDependencies
+extern "C" VRAMKIT_SIM_EXPORT CUresult cuStreamUpdateCaptureDependencies(CUstream handle,
+                                                                         CUgraphNode* nodes,
+                                                                         std::size_t count,
+                                                                         unsigned flags) {
+  return driver_call(__func__, [&](machine& sim) {
+    stream& target = find_stream(sim, handle);
+    require(target.capturing != nullptr, CUDA_ERROR_ILLEGAL_STATE);
+    require_intact(*target.capturing);
+    if (flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES) {
+      target.last_nodes.clear();
+    }
+    target.last_nodes.insert(target.last_nodes.end(), nodes, nodes + count);
   });
 }
 

@@ -164,6 +164,18 @@ extern "C" VRAMKIT_SIM_EXPORT CUresult cuGraphNodeGetDependencies(CUgraphNode no
   });
 }
 
+CUresult cuGraphAddEmptyNode(CUgraphNode* node, CUgraph handle, const CUgraphNode* dependencies,
+                             std::size_t count) {
+  return driver_call(__func__, [&](machine& sim) {
+    graph& owner = find_graph(sim, handle);
+    output(node) = to_handle<CUgraphNode>(++sim.last_id);
+    owner.nodes[*node] = {&current_device(sim),
+                          owner.origin_id,
+                          {dependencies, dependencies + count},
+                          [](machine& /*sim*/, stream& /*lane*/) {}};
+  });
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph handle,
                                      unsigned long long /*flags*/) {
   return driver_call(__func__, [&](machine& sim) {
@@ -171,6 +183,23 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph handle,
     const graph& source = find_complete_graph(sim, handle);
     output(executable) = to_handle<CUgraphExec>(++sim.last_id);
     sim.executables[*executable] = copy_of(sim, source);
+  });
+}
+
+CUresult cuGraphExecUpdate_v2(CUgraphExec handle, CUgraph source,
+                              CUgraphExecUpdateResultInfo* info) {
+  return driver_call(__func__, [&](machine& sim) {
+    graph& executable = find_executable(sim, handle);
+    const graph& next = find_complete_graph(sim, source);
+    const bool is_alike = next.nodes.size() == executable.nodes.size();
+    output(info) = {
+        is_alike ? CU_GRAPH_EXEC_UPDATE_SUCCESS : CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED,
+        nullptr, nullptr};
+    require(is_alike, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+    graph updated = copy_of(sim, next);
+    updated.last_launch = executable.last_launch;
+    drop_references(sim, executable);
+    executable = std::move(updated);
   });
 }
 

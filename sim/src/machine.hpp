@@ -63,6 +63,7 @@ struct capture {
   std::uint64_t thread = 0;
   std::vector<stream*> streams;  ///< the first began it; none once it has ended
   CUgraph product = nullptr;
+  std::uint64_t id = 0;
   bool ruined = false;
 };
 
@@ -183,6 +184,7 @@ struct machine {
   nvml_config nvml;
   std::size_t nvml_users = 0;
   std::uint64_t last_id = 0;
+  std::uint64_t last_capture_id = 0;
 
   timelines order;
   std::map<std::uint64_t, mark> gates;

@@ -165,7 +165,7 @@ TEST(Crowding, EmptyBuffersFromManyThreadsChangeNoCounter) {
   for (std::thread& thread : threads) {
     thread.join();
   }
-  EXPECT_THAT(pool.stats(), FieldsAre(2_MiB, 0U, 0U, 0U, 2_MiB, 2_MiB, 1U, 0U, _));
+  EXPECT_THAT(pool.stats(), FieldsAre(2_MiB, 0U, 0U, 0U, 2_MiB, 2_MiB, 1U, 0U, _, 0U));
 }
 
 /// Before CUDA has started here, so that the child can start it.

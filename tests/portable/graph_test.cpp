@@ -173,7 +173,8 @@ TEST_P(Graphs, RunningOutDuringCaptureNamesTheGraphsAndSparesTheCapture) {
   pool = make_pool(16_MiB);
   begin_capture(a.get());
   pool.deallocate(a.get(), filled(a.get(), 12_MiB, 1), 12_MiB);
-  EXPECT_THAT([&] { return pool.allocate(a.get(), 12_MiB); },
+  EXPECT_THROW(static_cast<void>(pool.allocate(a.get(), 18_MiB)), vramkit::out_of_memory);
+  EXPECT_THAT([&] { return pool.allocate(b.get(), 12_MiB); },
               testing::ThrowsMessage<vramkit::out_of_memory>(testing::HasSubstr("Graphs that")));
   pool.deallocate(b.get(), pool.allocate(b.get(), 2_MiB), 2_MiB);
   pool.trim();
@@ -190,6 +191,8 @@ TEST_P(Graphs, AGraphMayOutliveItsPoolWhosePagesThenFollowIt) {
   pool.deallocate(a.get(), older, 4_MiB);
   auto replay = instantiate(finish_capture(a.get()));
   pool = make_pool();
+  pool.deallocate(a.get(), pool.allocate(a.get(), 1), 1);  // which marks the work from before
+  pool.synchronize_and_trim();
   launch(replay, a.get());
   EXPECT_EQ(word_at(block, a.get()), 1U);
   EXPECT_EQ(ledger.page_bytes(), 8_MiB);

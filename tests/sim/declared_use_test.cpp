@@ -159,6 +159,64 @@ TEST_F(DeclaredUse, AnEventThatAPassingCaptureSwallowedIsNotReliedOn) {
   EXPECT_EQ(pool.synchronize_and_trim(), 8_MiB);
 }
 
+TEST_F(DeclaredUse, SmallBlocksShareTheirEventsButNotWithAStreamThatTookOverTheHandle) {
+  const std::uint64_t before = sim::calls("cuEventCreate");
+  for (int i = 0; i < 2000; ++i) {
+    share_once(b.get(), 4_KiB);
+  }
+  EXPECT_LE(sim::calls("cuEventCreate") - before, 2000U + 50U) << "one a turn is the test's own";
+  pool.synchronize_and_trim();
+
+  const sim::gate held{b.get()};
+  share_once(b.get(), 4_KiB);
+  CUstream handle = b.get();
+  b.reset();
+  b = make_plain_stream();
+  ASSERT_EQ(b.get(), handle);
+  share_once(b.get(), 4_KiB);
+  sim::finish_all();
+  EXPECT_EQ(pool.trim(), 0U);
+}
+
+TEST_F(DeclaredUse, AStreamThatTookOverTheHandleAfterACaptureMarksNothing) {
+  void* older = pool.allocate(a.get(), 8_MiB);
+  const sim::gate held{a.get()};
+  sim::write(a.get(), older, 8_MiB);
+  vramkit_test::begin_capture(a.get());
+  pool.deallocate(a.get(), older, 8_MiB);
+  ASSERT_TRUE(vramkit_test::end_capture(a.get()));
+  a.reset();
+  a = make_plain_stream();
+  use_once(a.get(), 4_KiB);
+  sim::finish_all();
+  EXPECT_NE(use_once(a.get(), 8_MiB), older);
+}
+
+TEST_F(DeclaredUse, AnOutputThatIsFreedInALaterCaptureWhichFailedWaitsForItsOrdinaryUse) {
+  vramkit_test::begin_capture(a.get());
+  void* output = pool.allocate(a.get(), 8_MiB);
+  auto graph = vramkit_test::finish_capture(a.get());
+  sim::write(a.get(), output, 8_MiB);
+  vramkit_test::begin_capture(a.get());
+  ASSERT_NE(VRAMKIT_DRIVER(cuStreamSynchronize)(a.get()), CUDA_SUCCESS);
+  pool.deallocate(a.get(), output, 8_MiB);
+  ASSERT_FALSE(vramkit_test::end_capture(a.get()));
+  graph.reset();
+  EXPECT_EQ(pool.trim(), 0U);
+}
+
+TEST_F(DeclaredUse, APinnedBufferThatEndsInEachCaptureComesBackWhenTheStreamIsNamedAgain) {
+  for (int turn = 0; turn < 50; ++turn) {
+    vramkit::pinned_buffer<char> staging(1_MiB);
+    staging.declare_use(a.get());
+    vramkit_test::begin_capture(a.get());
+    staging = {};
+    ASSERT_TRUE(vramkit_test::end_capture(a.get()));
+    sim::finish_all();
+  }
+  EXPECT_LE(sim::live().pinned_bytes, 3_MiB);
+}
+
 TEST_F(DeclaredUse, OnlyALiveBlocksStartIsAccepted) {
   char* block = static_cast<char*>(pool.allocate(a.get(), 4_KiB));
   EXPECT_THROW(pool.declare_use(b.get(), block + 256), std::invalid_argument);

@@ -55,6 +55,7 @@ TEST(BriefStreams, GrowNeitherThePoolNorTheHeapNorTheEvents) {
     std::cout << each << '\n';
     EXPECT_TRUE(each.levels_off()) << each.name();
   }
+  vramkit::pool::create().synchronize_and_trim();  // for the tails of streams that have gone
   EXPECT_EQ(sim::live().events + sim::live().streams + sim::live().handles, 0U);
 }
 

@@ -1,6 +1,7 @@
 // The simulated driver aborts on any unordered reuse, so each write below is also a check.
 
 #include <support/plain_stream.hpp>
+#include <vramkit/device_buffer.hpp>
 #include <vramkit/pool.hpp>
 #include <vramkit/stream.hpp>
 #include <vramkit_sim/sim.hpp>
@@ -41,11 +42,14 @@ class PoolOrdering : public testing::Test {
     return block;
   }
 
-  /// Afterwards the stream's last small free has no event.
+  /// Afterwards the stream's last small free has no event. It would have one if it emptied the
+  /// pool.
   void make_hot(vramkit::stream_ref stream) const {
+    void* resident = pool.allocate(CU_STREAM_PER_THREAD, 1);
     for (int i = 0; i < 100; ++i) {
       use_once(stream, 4_KiB);
     }
+    pool.deallocate(CU_STREAM_PER_THREAD, resident, 1);
   }
 
   vramkit::pool pool = make_pool();
@@ -139,15 +143,16 @@ TEST_F(PoolOrdering, AFreeOnAReusedHandleIsNotCoveredByTheOldStreamsEvents) {
   EXPECT_NE(use_once(b.get(), 4_KiB), block);
 }
 
-TEST_F(PoolOrdering, OnlyTheLastTryReclaimsADestroyedStreamsTail) {
+TEST_F(PoolOrdering, OnlyAWaitThatTheUserAsksForReclaimsADestroyedStreamsTail) {
   pool = make_pool(2_MiB);
   make_hot(a.get());
   a.reset();
   sim::finish_all();
   EXPECT_EQ(pool.trim(), 0U);
-  EXPECT_EQ(sim::blocking_calls(), 0U);
+  EXPECT_THROW(use_once(b.get(), 2_MiB), vramkit::out_of_memory);
+  EXPECT_EQ(sim::calls("cuCtxSynchronize"), 0U);
+  EXPECT_EQ(pool.synchronize_and_trim(), 2_MiB);
   use_once(b.get(), 2_MiB);
-  EXPECT_EQ(sim::blocking_calls(), 1U);
 }
 
 TEST_F(PoolOrdering, TheLastTryIsReachedHoweverManyPagesAreIdle) {
@@ -194,7 +199,8 @@ TEST_F(PoolOrdering, ATailKeepsOnlyItsOwnPagesFromTrim) {
   }
   make_hot(a.get());
   sim::finish_all();
-  EXPECT_EQ(pool.trim(), 8_MiB);
+  EXPECT_GE(pool.trim(), 8_MiB);
+  EXPECT_EQ(pool.stats().held_bytes, 2_MiB);
   EXPECT_EQ(pool.synchronize_and_trim(), 2_MiB);
 }
 
@@ -261,6 +267,7 @@ TEST_F(PoolOrdering, PendingWorkTravelsWithMovedPagesAndRepeatsCostNoMapping) {
 
 TEST_F(PoolOrdering, AHotStreamSeldomRecordsEvents) {
   make_hot(a.get());
+  const vramkit::device_buffer<char> resident(1, a.get(), pool);
   const auto before = sim::calls("cuEventRecord");
   for (int i = 0; i < 10'000; ++i) {
     use_once(a.get(), 4_KiB);

@@ -213,10 +213,10 @@ TEST_F(PoolSharing, TheLogHasARowForEachCallAndKeepsTagsAsText) {
   const auto row = [](const std::string& rest) {
     return MatchesRegex("[0-9]+,[0-9]{2}:[0-9]{2}:[0-9]{2}\\.[0-9]{6}," + rest);
   };
-  const std::string tagged = R"(,0x[0-9a-f]+,"'=SUM\(1,""2""\)  x")";
+  const std::string tagged = R"(,0x[0-9a-f]+,"'=SUM\(1,""2""\)  x",)";
   EXPECT_THAT(rows,
-              ElementsAre("Thread,Time,Action,Pointer,Size,Stream,Tag",
-                          row("allocate,0x[0-9a-f]+,100,0x0,"), row("free,0x[0-9a-f]+,100,0x0,"),
+              ElementsAre("Thread,Time,Action,Pointer,Size,Stream,Tag,Capture",
+                          row("allocate,0x[0-9a-f]+,100,0x0,,"), row("free,0x[0-9a-f]+,100,0x0,,"),
                           row("allocate,0x[0-9a-f]+,1048576" + tagged),
                           row("free,0x[0-9a-f]+,1048576" + tagged),
                           row("allocate failure,\\(nil\\),1073741824" + tagged)));

@@ -13,8 +13,8 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <functional>
 #include <mutex>
-#include <shared_mutex>
 #include <thread>
 #include <vector>
 
@@ -45,6 +45,7 @@ class worker : actor {
         }
       }
     }
+    graphs_.drop_all(tracks[0]);
     for (track& next : tracks) {
       while (!next.blocks.empty() || receive(next)) {
         free(next);
@@ -59,9 +60,9 @@ class worker : actor {
       allocate(on);
     } else if (action < 870) {
       free(on);
-    } else if (action < 885) {
+    } else if (action < 880) {
       lend_and_free(on);
-    } else if (action < 889) {
+    } else if (action < 886) {
       graphs_.capture(on);
     } else if (action < 900) {
       graphs_.replay(on);
@@ -78,7 +79,7 @@ class worker : actor {
     } else if (action < 999) {
       sim::finish(on.handle);
     } else if (const std::size_t rare = below(8); rare < 2) {
-      wait_and_trim(any_pool());
+      ask_for_a_wait([&] { any_pool().synchronize_and_trim(); });
     } else if (rare == 2) {
       use_kernel_heap(on);
     } else {
@@ -87,13 +88,15 @@ class worker : actor {
     }
   }
 
-  void wait_and_trim(const vramkit::pool& pool) const {
+  void ask_for_a_wait(const std::function<void()>& wait) const {
+    ++shared->waits_begun;
     try {
-      pool.synchronize_and_trim();
+      wait();
     } catch (const vramkit::error& failure) {
       EXPECT_TRUE(failure.cause() == vramkit::error_cause::capturing && !shared->has_one_thread)
           << failure.what();
     }
+    ++shared->waits_ended;
   }
 
   /// Another stream reads the block, and nothing but the declaration orders its reuse after that.
@@ -111,12 +114,11 @@ class worker : actor {
 
   /// It competes for the tight pool's limit, and takes that pool's idle pages.
   void use_kernel_heap(const track& on) {
-    const std::unique_lock no_capture{shared->capturing};
     try {
       vramkit::kernel_allocator heap{shared->pools.back()};
       static_cast<void>(heap.ref(on.ref()));
       heap.reserve(1 + below(128_MiB));
-      heap.trim();
+      ask_for_a_wait([&] { heap.trim(); });
     } catch (const vramkit::out_of_memory& refused) {
       EXPECT_EQ(refused.shortage().bound, vramkit::memory_bound::pool_limit);
     }
@@ -267,13 +269,15 @@ TEST_P(RandomProgram, NeverReusesMemoryOutOfOrderAndLeaksNothing) {
       expect_empty_and_sound(pool);
     }
   }
+  vramkit::pool::create().synchronize_and_trim();  // for what they have handed on
   vramkit::trim_pinned_memory();
   // The idle thread may be the last to let go of a pool.
   for (int i = 0; i < 1000 && sim::live().reserved_address_bytes + sim::live().events > 0; ++i) {
     std::this_thread::sleep_for(std::chrono::milliseconds{5});
   }
   const sim::live_counts left = sim::live();
-  EXPECT_EQ(left.handles + left.segments + left.mappings + left.reserved_address_bytes, 0U);
+  EXPECT_EQ(left.handles + left.segments + left.mappings + left.reserved_address_bytes, 0U)
+      << vramkit::report();
   EXPECT_EQ(left.events + left.streams, 0U);
 }
 

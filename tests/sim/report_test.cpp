@@ -216,7 +216,7 @@ TEST(Report, KeepsVersionOneOfItsJson) {
   EXPECT_EQ(vramkit::to_json(sample_report()),
             R"({"format_version":1,"device":0,"device_name":"Card","pools":[)"
             R"({"name":"two\u000alines","in_use_bytes":7000,"rounding_bytes":168,)"
-            R"("idle_bytes":2089984,"graph_bytes":0,"held_bytes":2097152,)"
+            R"("idle_bytes":2089984,"graph_bytes":0,"shared_graph_bytes":0,"held_bytes":2097152,)"
             R"("peak_held_bytes":4194304,)"
             R"("live_blocks":1,"rejected_frees":0,"limit_bytes":null,)"
             R"("tags":[{"name":"weights","in_use_bytes":7000,"peak_bytes":3145728}]}],)"

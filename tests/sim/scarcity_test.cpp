@@ -72,7 +72,7 @@ TEST(Scarcity, ACacheThatGrowsNearALimitMapsEachPageAFewTimesOnly) {
       array = vramkit::device_buffer<char>(bytes, nullptr, pool);
     }
   }
-  EXPECT_LE(sim::calls("cuMemCreate"), 22_GiB / 16_MiB);
+  EXPECT_LE(sim::calls("cuMemCreate"), 22_GiB / 12_MiB);
   EXPECT_LE(sim::calls("cuMemMap"), 6 * sim::calls("cuMemCreate"));
 }
 

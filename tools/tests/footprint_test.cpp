@@ -57,14 +57,13 @@ TEST_P(Footprint, FinishesUnderATightLimit) {
   EXPECT_LE(replay_four_times(options), GetParam().workable_limit);
 }
 
-// 1.04, or 0.005 above the tightest peer where that is less: PyTorch's expandable segments on
-// resnet_train, and cudaMallocAsync on gpt2_train.
+// No looser than the first release, which is below every peer.
 INSTANTIATE_TEST_SUITE_P(Traces, Footprint,
-                         testing::Values(footprint_target{"gpt2_train", 1.033, 1.02},
-                                         footprint_target{"llama_generate", 1.04, 1.02},
-                                         footprint_target{"resnet_train", 1.017, 1.02},
-                                         footprint_target{"gnn_train", 1.04, 1.02},
-                                         footprint_target{"table_queries", 1.15, 1.06}),
+                         testing::Values(footprint_target{"gpt2_train", 1.016, 1.02},
+                                         footprint_target{"llama_generate", 1.028, 1.02},
+                                         footprint_target{"resnet_train", 1.0085, 1.02},
+                                         footprint_target{"gnn_train", 1.031, 1.02},
+                                         footprint_target{"table_queries", 1.06, 1.06}),
                          [](const auto& test) { return std::string{test.param.trace_name}; });
 
 TEST(RoundTrip, AProgramsLogReplaysToTheSamePeak) {

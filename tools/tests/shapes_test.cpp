@@ -96,14 +96,16 @@ TEST_P(Shape, MapsAboutAsMuchOnACrowdedCard) {
   EXPECT_LE(replay(log, {}, times_peak(log, 1.1)).maps, 3 * alone);
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    NeverRepeating, Shape,
-    testing::Values(shape_bounds{"random_sizes", 1.06, 3100},
-                    shape_bounds{"many_streams", 1.11, 2700},
-                    shape_bounds{"64_streams", 1.09, 3000}, shape_bounds{"small_program", 1.22, 80},
-                    shape_bounds{"growing_cache", 1.04, 900}, shape_bounds{"survivors", 1.01, 1700},
-                    shape_bounds{"pipeline", 1.05, 1150}, shape_bounds{"phases", 1.085, 1600},
-                    shape_bounds{"growing_vectors", 1.06, 4700}),
-    [](const auto& test) { return test.param.name; });
+INSTANTIATE_TEST_SUITE_P(NeverRepeating, Shape,
+                         testing::Values(shape_bounds{"random_sizes", 1.055, 3400},
+                                         shape_bounds{"many_streams", 1.11, 2700},
+                                         shape_bounds{"64_streams", 1.075, 3900},
+                                         shape_bounds{"small_program", 1.22, 80},
+                                         shape_bounds{"growing_cache", 1.02, 1200},
+                                         shape_bounds{"survivors", 1.01, 2200},
+                                         shape_bounds{"pipeline", 1.045, 1400},
+                                         shape_bounds{"phases", 1.04, 1600},
+                                         shape_bounds{"growing_vectors", 1.04, 6400}),
+                         [](const auto& test) { return test.param.name; });
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <charconv>
 #include <ctime>
+#include <sstream>
 #include <string_view>
 
 namespace vramkit_tools {
@@ -133,6 +134,39 @@ std::string parse_tag(const std::string& field) {
   return field.substr(is_guarded ? 1 : 0);
 }
 
+std::vector<std::uint64_t> parse_numbers(const std::string& word, std::size_t line) {
+  std::vector<std::uint64_t> numbers;
+  std::istringstream parts{word.substr(word.find('=') + 1) + '/'};
+  for (std::string part; std::getline(parts, part, '/');) {
+    const auto number = parse_unsigned(part, 10);
+    if (!number) {
+      throw trace_error{line,
+                        "Capture has " + excerpt(word) + ", not whole numbers as in after=12/4"};
+    }
+    numbers.push_back(*number);
+  }
+  return numbers;
+}
+
+/// Other words are left for later versions.
+log_capture parse_capture(const std::string& field, std::size_t line) {
+  log_capture capture;
+  std::istringstream words{normalized(field)};
+  for (std::string word; words >> word;) {
+    const std::string key = word.substr(0, word.find('=') + 1);
+    if (key == "ended=") {
+      capture.ended = parse_numbers(word, line);
+    } else if (key == "graph=") {
+      capture.graph = parse_numbers(word, line).front();
+    } else if (key == "group=") {
+      capture.group = parse_numbers(word, line).front();
+    } else if (key == "after=") {
+      capture.after = parse_numbers(word, line);
+    }
+  }
+  return capture;
+}
+
 }  // namespace
 
 std::optional<log_columns> parse_header(const std::vector<std::string>& fields, std::size_t line) {
@@ -154,9 +188,9 @@ std::optional<log_columns> parse_header(const std::vector<std::string>& fields, 
   if (!action || !pointer || !size) {
     return {};
   }
-  return log_columns{
-      *action,        *pointer,     *size,       find("stream"),
-      find("thread"), find("time"), find("tag"), count_without_trailing_blanks(fields)};
+  return log_columns{*action,        *pointer,        *size,
+                     find("stream"), find("thread"),  find("time"),
+                     find("tag"),    find("capture"), count_without_trailing_blanks(fields)};
 }
 
 std::optional<log_row> parse_row(const std::vector<std::string>& fields, const log_columns& columns,
@@ -190,6 +224,9 @@ std::optional<log_row> parse_row(const std::vector<std::string>& fields, const l
   }
   if (columns.tag && *columns.tag < fields.size()) {
     row.tag = parse_tag(fields[*columns.tag]);
+  }
+  if (columns.capture && *columns.capture < filled) {
+    row.capture = parse_capture(fields[*columns.capture], line);
   }
   return row;
 }

@@ -11,6 +11,15 @@ namespace vramkit_tools {
 
 enum class log_action : std::uint8_t { allocate, free, allocate_failure };
 
+/// The column Capture.
+struct log_capture {
+  /// The graphs that have gone since the row before.
+  std::vector<std::uint64_t> ended;
+  std::optional<std::uint64_t> graph;
+  std::uint64_t group = 0;
+  std::vector<std::uint64_t> after;
+};
+
 struct log_row {
   std::size_t line = 0;
   log_action action = log_action::allocate;
@@ -21,6 +30,7 @@ struct log_row {
   /// Empty if the row has none that can be read. A replay does not need it.
   std::optional<std::chrono::microseconds> time_of_day;
   std::string tag;
+  log_capture capture;
 };
 
 /// Where a log's header puts each column.
@@ -32,6 +42,7 @@ struct log_columns {
   std::optional<std::size_t> thread;
   std::optional<std::size_t> time;
   std::optional<std::size_t> tag;
+  std::optional<std::size_t> capture;
   /// Fields up to the last one that has a name.
   std::size_t count = 0;
 };

@@ -12,6 +12,7 @@ namespace vramkit_tools {
 inline constexpr std::size_t max_row_bytes = std::size_t{64} << 10U;
 inline constexpr std::size_t max_lines_above_header = 100;
 inline constexpr std::size_t max_streams = 4096;
+inline constexpr std::size_t max_live_graphs = 4096;
 inline constexpr std::size_t max_live_bytes = std::size_t{16} << 40U;
 
 /// The limits that only a very large log can reach, and which a test therefore lowers.
@@ -39,10 +40,35 @@ struct tag_share {
   std::size_t bytes = 0;
 };
 
+/// A graph that some of the calls were captured into.
+struct trace_graph {
+  /// Counted from 1, and 0 for none. No two captures in groups overlap.
+  std::size_t group = 0;
+  std::size_t first_event = 0;
+  std::size_t last_event = 0;
+};
+
+struct captured_call {
+  std::size_t event = 0;
+  std::size_t graph = 0;
+  /// For each chain of the graph's nodes, how many come first. Only nodes that some call names
+  /// count.
+  std::vector<std::uint64_t> after;
+};
+
+struct graph_end {
+  std::size_t before_event = 0;
+  std::size_t graph = 0;
+};
+
 struct trace {
   std::vector<trace_event> events;
   /// Frees for the blocks that the log leaves live, in the order of their allocation.
   std::vector<trace_event> closing_frees;
+  /// Each in the order of the events.
+  std::vector<trace_graph> graphs;
+  std::vector<captured_call> captured_calls;
+  std::vector<graph_end> graph_ends;
   std::size_t slot_count = 0;
   std::size_t stream_count = 0;
   std::size_t peak_requested_bytes = 0;

@@ -6,12 +6,17 @@ namespace vramkit_tools {
 
 void trace_builder::add(const log_row& row) {
   clock_.advance(row.time_of_day, row.line);
+  graphs_.add_ends(row, trace_);
+  const std::size_t events = trace_.events.size();
   if (row.action == log_action::free) {
     add_free(row);
   } else if (row.action == log_action::allocate_failure || (row.pointer == 0 && row.bytes != 0)) {
     failures_.add(row.line);
   } else if (row.bytes != 0) {
     add_allocation(row);
+  }
+  if (row.capture.graph && trace_.events.size() > events) {
+    graphs_.add_call(row, trace_);
   }
   trace_.times.resize(trace_.events.size(), clock_.elapsed());
 }
@@ -146,6 +151,7 @@ trace trace_builder::finish() && {
   std::sort(trace_.closing_frees.begin(), trace_.closing_frees.end(),
             [](const trace_event& a, const trace_event& b) { return a.line < b.line; });
   trace_.stream_count = streams_.size();
+  graph_builder::finish(trace_);
   find_tags_at_peak();
   drop_useless_times();
   return std::move(trace_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "trace/graph_builder.hpp"
 #include "trace/log_clock.hpp"
 #include "trace/log_row.hpp"
 #include "trace/trace.hpp"
@@ -47,6 +48,7 @@ class trace_builder {
   std::unordered_map<std::string, std::uint32_t> tags_{{"", 0}};
   std::size_t bytes_of_tags_ = 0;
   log_clock clock_;
+  graph_builder graphs_;
   std::size_t live_bytes_ = 0;
   oddity failures_;
   oddity unknown_frees_;

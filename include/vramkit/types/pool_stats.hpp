@@ -24,6 +24,8 @@ struct pool_stats {
   /// Double frees, foreign pointers and wrong sizes, which were reported and ignored.
   std::size_t rejected_frees = 0;
   std::optional<std::size_t> limit_bytes;
+  /// The part of `graph_bytes` that the graphs of a `graph_group` take turns with.
+  std::size_t shared_graph_bytes = 0;
 };
 
 VRAMKIT_NAMESPACE_END

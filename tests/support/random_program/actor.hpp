@@ -10,7 +10,6 @@
 #include <mutex>
 #include <optional>
 #include <random>
-#include <shared_mutex>
 #include <vector>
 
 namespace vramkit_test::random_program {
@@ -31,8 +30,9 @@ struct shared_state {
   std::atomic<std::uint32_t> last_stamp{0};
   std::mutex mutex;
   std::vector<block> in_transit;
-  /// A kernel allocator that ends during a capture keeps its pages, so the two take turns.
-  std::shared_mutex capturing;
+  /// The waits for the whole context that the program has asked for: nothing else ruins a capture.
+  std::atomic<std::uint64_t> waits_begun{0};
+  std::atomic<std::uint64_t> waits_ended{0};
   bool has_one_thread = false;
 };
 

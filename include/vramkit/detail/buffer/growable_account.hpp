@@ -69,8 +69,10 @@ class growable_account final : public account {
   void resize(growable_pages& pages, std::size_t bytes, stream_ref stream) {
     const slow_scope scope{host_->context()};
     pages.uses().declare_graph(stream.get());
+    process_wide<stream_ids>().learn(domain_reader{host_->context()}.identify(stream));
+    process_wide<awaited_streams<use_set>>().note(stream, host_->context());
     if (bytes > pages.bytes()) {
-      with_callback(host_->callback(), [&] { grow(pages, bytes, accepts_events(stream.get())); });
+      with_callback(host_->callback(), [&] { grow(pages, bytes); });
     } else if (bytes <= pages.used_bytes && pages.bytes_under(bytes) < pages.bytes()) {
       if (pages.finish(stream)) {
         pages.shrink_to(bytes);
@@ -127,13 +129,22 @@ class growable_account final : public account {
     }
   }
 
-  bool synchronize() override {
+  [[nodiscard]] std::size_t unmarked_bytes() const override {
+    const std::lock_guard lock{mutex_};
+    std::size_t bytes = 0;
+    for (const pages_handle& pages : retired_) {
+      bytes += pages->uses().needs_context_wait() ? pages->bytes() : 0;
+    }
+    return bytes;
+  }
+
+  bool synchronize(wait_scope scope) override {
     std::unique_lock lock{mutex_};
     const std::list<pages_handle> waiting = retired_;
     lock.unlock();
     bool any = false;
     for (const pages_handle& pages : waiting) {
-      any = pages->wait_for_context() || any;
+      any = pages->wait_for_uses(scope) || any;
     }
     return any;
   }
@@ -147,10 +158,11 @@ class growable_account final : public account {
     std::list<std::weak_ptr<account>> accounts;
   };
 
-  void grow(growable_pages& pages, std::size_t bytes, bool may_wait) {
+  void grow(growable_pages& pages, std::size_t bytes) {
     try {
+      shed(SIZE_MAX);
       shed_excess(budget_.ledger());
-      room_taker{host_.get(), may_wait}.take_room(budget_.ledger(), [&] { pages.grow_to(bytes); });
+      room_taker{host_.get(), true}.take_room(budget_.ledger(), [&] { pages.grow_to(bytes); });
     } catch (const lack_of_room& lack) {
       refuse_growth(bytes - pages.used_bytes, lack.bound);
     }
@@ -208,7 +220,7 @@ class growable_account final : public account {
     return is_watched_;
   }
 
-  // No handle, whose end would wait for the context on whichever thread came last.
+  // No handle, whose end would wait on whichever thread came last.
   std::shared_ptr<pool_core> host_;
   std::string name_;
   page_budget budget_;

@@ -79,11 +79,15 @@ class growable_pages final : public transfer_watcher {
 
   /// After `close`, for a stream that was capturing then and may be gone by now. Says whether it
   /// waited.
-  bool wait_for_context() {
+  bool wait_for_uses(wait_scope scope) {
     if (uses_.outlasts_any_wait() || uses_.is_done()) {
       return false;
     }
-    const context_scope scope{uses_.context()};
+    const context_scope current{uses_.context()};
+    if (scope == wait_scope::own_events) {
+      uses_.wait_for_marks();
+      return uses_.is_all_marks();
+    }
     check(cuda().context_synchronize(), "waiting for the work behind a growable buffer");
     uses_.note_context_wait();
     return true;

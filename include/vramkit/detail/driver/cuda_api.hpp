@@ -8,6 +8,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
+#include <array>
 #include <new>
 #include <string>
 
@@ -61,6 +62,8 @@
   X(stream_context, cuStreamGetCtx)                           \
   X(stream_id, cuStreamGetId)                                 \
   X(stream_is_capturing, cuStreamIsCapturing)                 \
+  X(stream_begin_capture, cuStreamBeginCapture_v2)            \
+  X(stream_end_capture, cuStreamEndCapture)                   \
   X(stream_synchronize, cuStreamSynchronize)                  \
   X(stream_wait_event, cuStreamWaitEvent)                     \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode) \
@@ -71,6 +74,7 @@
   X(event_synchronize, cuEventSynchronize)                    \
   X(user_object_create, cuUserObjectCreate)                   \
   X(user_object_release, cuUserObjectRelease)                 \
+  X(graph_destroy, cuGraphDestroy)                            \
   X(graph_retain_user_object, cuGraphRetainUserObject)        \
   X(copy_async, cuMemcpyAsync)                                \
   X(fill_8_async, cuMemsetD8Async)                            \
@@ -84,6 +88,15 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
+/// `CUgraphEdgeData`, which the first CUDA 12 toolkits lack.
+struct graph_edge {
+  /// The later node waits only until the earlier one has begun.
+  static constexpr unsigned char from_launch = 2;
+
+  unsigned char from_port = 0;
+  std::array<unsigned char, 7> rest{};
+};
+
 struct cuda_api {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name
 #define VRAMKIT_DECLARE(member, symbol) decltype(&::symbol) member;
@@ -94,6 +107,9 @@ struct cuda_api {
   // Every driver has this version, but CUDA 13's cuda.h declares only later ones.
   CUresult (*stream_capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t* id, CUgraph*,
                                   const CUgraphNode** dependencies, std::size_t* count);
+  // The second version came with CUDA 12.3, as did edges that say more than "after".
+  CUresult (*node_dependencies)(CUgraphNode, CUgraphNode* dependencies, std::size_t* count);
+  CUresult (*node_edges)(CUgraphNode, CUgraphNode* dependencies, graph_edge*, std::size_t* count);
   /// In a child of `fork`, where CUDA cannot be used.
   bool forked;
 };
@@ -129,7 +145,10 @@ struct cuda_api {
   VRAMKIT_CUDA_FUNCTIONS(VRAMKIT_LOAD)
   VRAMKIT_LOAD(copy_2d_async, cuMemcpy2DAsync_v2)
   VRAMKIT_LOAD(stream_capture_info, cuStreamGetCaptureInfo_v2)
+  VRAMKIT_LOAD(node_dependencies, cuGraphNodeGetDependencies)
 #undef VRAMKIT_LOAD
+  api.node_edges =
+      reinterpret_cast<decltype(api.node_edges)>(dlsym(library, "cuGraphNodeGetDependencies_v2"));
   const CUresult result = api.init(0);
   if (result == CUDA_ERROR_NO_DEVICE) {
     throw error{error_cause::no_device,

@@ -5,6 +5,7 @@
 #include <vramkit/detail/ordering/use_set.hpp>
 #include <vramkit/pool.hpp>
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -42,7 +43,10 @@ class allocator_state final : public account {
   }
 
   allocator_state(const pool& host, const kernel_allocator_options& options)
-      : host_{pool_access::core(host)}, name_{options.name}, budget_{&host_->budget()} {
+      : host_handle_{pool_access::core(host)},
+        host_{host_handle_->shared_from_this(), host_handle_.get()},
+        name_{options.name},
+        budget_{&host_->budget()} {
     try {
       backing_.emplace(*host_, budget_);
     } catch (const lack_of_room& lack) {
@@ -60,21 +64,44 @@ class allocator_state final : public account {
   /// Only the device knows which blocks are live, so all that is held counts as in use.
   [[nodiscard]] pool_stats stats() const override {
     const std::size_t held = budget_.held_bytes();
-    return budget_.stats_for(held, held, 0);
+    const std::size_t in_use = is_orphan() ? 0 : held;
+    return budget_.stats_for(in_use, in_use, 0);
   }
 
   /// Finding an empty page takes a wait.
   std::size_t shed(std::size_t /*bytes*/) override { return 0; }
 
+  [[nodiscard]] std::size_t unmarked_bytes() const override {
+    return is_handed_on_ ? budget_.held_bytes() : 0;
+  }
+
+  bool synchronize(wait_scope scope) override {
+    if (scope != wait_scope::whole_context || !is_handed_on_) {
+      return false;
+    }
+    const slow_scope current{host_->context()};
+    check(cuda().context_synchronize(), waiting);
+    release_if_handed_on();
+    return true;
+  }
+
+  void notice_reset() noexcept override {
+    if (is_handed_on_ && !host_->context().in_forked_child() && !host_->context().is_alive()) {
+      release_if_handed_on();
+    }
+  }
+
   /// The stream's kernels are queued after the library last sees it, so no event can cover them,
-  /// and a plain handle may be dead by the time of a wait. Only a `vramkit::stream` can be kept and
-  /// waited for alone, and not even that if it captures a graph, which any stream may launch.
+  /// and a plain handle may be dead by the time of a wait. Only a `vramkit::stream` or a default
+  /// one can be waited for alone, and not even that if it captures a graph, which any stream may
+  /// launch.
   void declare_use(stream_ref stream) {
     constexpr std::size_t most_streams = 64;
     const slow_scope scope{host_->context()};
     require_stream_of(host_->context(), stream);
-    const bool can_wait_alone = stream_access::owner(stream) != nullptr &&
-                                !uses_.has_unmarked_work() && accepts_events(stream.get());
+    const bool can_wait_alone =
+        (stream_access::owner(stream) != nullptr || is_default_stream(stream.get())) &&
+        !uses_.has_unmarked_work() && accepts_events(stream.get());
     if (can_wait_alone) {
       uses_.declare(stream);
     }
@@ -106,7 +133,11 @@ class allocator_state final : public account {
 
   std::size_t trim() {
     const slow_scope scope{host_->context()};
-    wait_for_kernels();
+    check(uses_.wait_for_open_streams() ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+          waiting);
+    if (uses_.has_unmarked_work()) {
+      check(cuda().context_synchronize(), waiting);
+    }
     return backing_->trim(budget_);
   }
 
@@ -121,42 +152,47 @@ class allocator_state final : public account {
     return backing_->failures();
   }
 
-  /// Where kernels may still be running, and in a forked child, the memory stays for good.
+  /// Waits for the streams that it can. If other kernels may still be running, it goes on serving
+  /// them until the user next waits for the whole context. In a forked child it stays for good.
   void close() noexcept {
     keep_itself();
     const context_ref& context = host_->context();
     if (context.in_forked_child()) {
       return;
     }
-    insist([&] {
-      if (!context.is_alive()) {
-        release();
-        return;
-      }
-      const slow_scope scope{host_->context()};
-      if (backing_->has_records_in_doubt()) {
-        uses_.declare_whole_context();  // for the stream of the copy
-      }
-      fails_from(error_cause::earlier_fault, [&] { wait_for_kernels(); });  // then none runs
-      release();
-    });
-    helper_.reset();
+    bool is_unused = !context.is_alive();
+    if (!is_unused) {
+      insist([&] {
+        const slow_scope scope{context};
+        const auto wait = [&] {
+          is_unused = !backing_->has_records_in_doubt() && uses_.wait_for_open_streams() &&
+                      !uses_.has_unmarked_work();
+        };
+        is_unused = fails_from(error_cause::earlier_fault, wait) || is_unused;  // then none runs
+      });
+    }
+    const std::shared_ptr<pool_core> handle = std::move(host_handle_);
+    uses_.declare_whole_context();  // which lets go of the streams
+    is_handed_on_ = true;
+    if (is_unused) {
+      insist([&] {
+        std::optional<slow_scope> scope;
+        if (context.is_alive()) {
+          scope.emplace(context);
+        }
+        release_if_handed_on();
+      });
+    }
   }
 
  private:
-  void release() noexcept {
-    helper_.reset();
-    backing_.reset();
-    let_itself_go();
-  }
+  static constexpr const char* waiting = "waiting for the kernels that use a kernel allocator";
 
-  /// Refuses to wait for a stream that has begun to capture.
-  void wait_for_kernels() {
-    constexpr const char* waiting = "waiting for the kernels that use a kernel allocator";
-    check(uses_.wait_for_open_streams() ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
-          waiting);
-    if (uses_.has_unmarked_work()) {
-      check(cuda().context_synchronize(), waiting);
+  void release_if_handed_on() noexcept {
+    if (is_handed_on_.exchange(false)) {
+      helper_.reset();
+      backing_.reset();
+      let_itself_go();
     }
   }
 
@@ -169,10 +205,12 @@ class allocator_state final : public account {
                             {this}});
   }
 
+  std::shared_ptr<pool_core> host_handle_;  // until `close`, after which the pool may close too
   std::shared_ptr<pool_core> host_;
   std::string name_;
   page_budget budget_;
   use_set uses_{host_->context()};
+  std::atomic<bool> is_handed_on_{false};
   std::optional<heap_backing> backing_;
   std::optional<poller> helper_;  // after the backing, which it uses
 };

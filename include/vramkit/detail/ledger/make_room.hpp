@@ -68,10 +68,11 @@ class account_group {
 
   /// See `account::synchronize`. A capture's refusal is no error, since the caller needs to hear of
   /// the shortage.
-  bool synchronize() const {
+  bool wait_for_own_events() const {
     bool waited = false;
     for (const auto& member : members_) {
-      fails_from(error_cause::capturing, [&] { waited = member->synchronize() || waited; });
+      fails_from(error_cause::capturing,
+                 [&] { waited = member->synchronize(wait_scope::own_events) || waited; });
     }
     return waited;
   }
@@ -79,6 +80,22 @@ class account_group {
  private:
   std::vector<std::shared_ptr<account>> members_;
 };
+
+/// The wait that the user has asked of a pool, for what is attached to it and for every account
+/// whose owner has gone. Says how much those give back.
+[[gnu::cold]] inline std::size_t synchronize_and_shed_beside(const account& pool,
+                                                             const device_ledger& ledger) {
+  std::size_t freed = 0;
+  for (const auto& other : account_group{ledger, nullptr, &pool}) {
+    if (other->limit_owner() == &pool || other->is_orphan() || other->limit_owner()->is_orphan()) {
+      const std::size_t before = other->stats().held_bytes;
+      other->synchronize(wait_scope::whole_context);
+      other->shed(SIZE_MAX);
+      freed += subtract_or_zero(before, other->stats().held_bytes);
+    }
+  }
+  return freed;
+}
 
 /// If something else has taken the process past its limit, idle pages make up for it. Also looks
 /// for the row again, in case the first search had to be put off.
@@ -154,7 +171,7 @@ class room_taker : immovable {
     bool waited = false;
     if (++waits_ <= max_waits && may_wait_) {
       fails_from(error_cause::capturing, [&] { waited = wait_for_own_work(); });
-      waited = others.synchronize() || waited;
+      waited = others.wait_for_own_events() || waited;
     }
     // Even with nothing to wait for, the first look may have found work that has just finished.
     return waited || waits_ == 1;

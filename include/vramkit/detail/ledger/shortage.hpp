@@ -155,6 +155,15 @@ struct refused_request {
   if (in_graphs != 0) {
     add("Graphs that still exist keep ", in_graphs, " of freed blocks. ");
   }
+  std::size_t unmarked = 0;
+  for (const auto& member : is_the_pools_own ? under_limit : account_group{ledger}) {
+    unmarked += member->unmarked_bytes();
+  }
+  if (unmarked != 0) {
+    add("", unmarked,
+        " of freed memory is kept until a wait for the whole context, which would ruin any graph "
+        "capture in progress: call synchronize_and_trim() if there is none, and try again. ");
+  }
   text += refused.remark;
   text += describe_tags(is_the_pools_own ? under_limit : account_group{ledger});
   text += name_the_largest("Also on the card: ", ledger.neighbours(), [](const auto& other) {

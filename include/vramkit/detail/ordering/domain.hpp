@@ -13,9 +13,10 @@ namespace detail {
 using domain_id = unsigned long long;
 
 /// Work that is ordered among itself, and so may reuse at once what it frees. That is a stream's
-/// work, or none at all. Only `id` may be kept past the call: a later stream can get the same
-/// handle.
+/// work, a capture's, or none at all. Only `id` may be kept past the call: a later stream can get
+/// the same handle.
 struct domain {
+  static constexpr domain_id first_capture = 1ULL << 62U;
   static constexpr domain_id first_default_stream = 1ULL << 63U;  // legacy, then one a thread
   static constexpr domain_id idle_id = ~0ULL - 2;
   static constexpr domain_id unread = ~0ULL - 1;
@@ -24,6 +25,9 @@ struct domain {
   /// Has no work, and so may use only what is anyone's.
   static constexpr domain idle() noexcept { return {nullptr, nullptr, idle_id}; }
   [[nodiscard]] constexpr bool is_idle() const noexcept { return id == idle_id; }
+
+  /// Whether there is a stream to record events on, or to queue waits on.
+  [[nodiscard]] constexpr bool has_stream() const noexcept { return handle != nullptr; }
 
   CUstream handle = nullptr;
   const owned_stream* owner = nullptr;
@@ -35,8 +39,9 @@ inline bool is_default_stream(CUstream handle) noexcept {
   return handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
 }
 
-inline domain_id default_stream_id(CUstream handle) {
-  return domain::first_default_stream + (handle == CU_STREAM_PER_THREAD ? thread_serial() : 0);
+inline domain default_domain(CUstream handle) {
+  return {handle, nullptr,
+          domain::first_default_stream + (handle == CU_STREAM_PER_THREAD ? thread_serial() : 0)};
 }
 
 /// False if an event or a wait on the stream would land in a graph or ruin one. The legacy stream
@@ -91,7 +96,7 @@ class domain_reader {
     } else if (identity.handle == CU_STREAM_PER_THREAD) {
       context_.require_alive();
       identity.capturing = is_capturing_in_context(identity.handle);
-      identity.id = default_stream_id(identity.handle);
+      identity.id = default_domain(identity.handle).id;
     } else {
       identity.capturing = is_capturing_(identity.handle, &status) == CUDA_SUCCESS
                                ? status != CU_STREAM_CAPTURE_STATUS_NONE

@@ -2,6 +2,7 @@
 
 #include <vramkit/detail/driver/context.hpp>
 #include <vramkit/detail/driver/event.hpp>
+#include <vramkit/detail/insist.hpp>
 #include <vramkit/detail/ordering/bound_stream.hpp>
 #include <vramkit/detail/ordering/domain.hpp>
 
@@ -86,6 +87,28 @@ inline void require_same_capture(located_stream a, located_stream b, const char*
                     "stream into it, or pass view() to an _async call and order the streams "
                     "yourself"};
   }
+}
+
+/// Waits on the host. Needs the stream's context to be current.
+inline void synchronize_stream(CUstream stream) {
+  if (stream == CU_STREAM_LEGACY) {
+    // It may stand for another thread's default stream, which only work on it is bound to follow.
+    check(cuda().event_record(create_event().get(), stream), "recording an event");
+  }
+  check(cuda().stream_synchronize(stream), "waiting for a stream");
+}
+
+/// False only if the driver says so, or if nothing runs any more.
+[[gnu::cold]] inline bool may_feed_a_graph(located_stream stream) noexcept {
+  bool may = stream.handle != CU_STREAM_LEGACY;
+  insist([&] {
+    const context_scope scope{stream.context};
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    const CUresult result = cuda().stream_is_capturing(stream.handle, &status);
+    may = may && (result == CUDA_SUCCESS ? status == CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                         : !is_kernel_fault(result));
+  });
+  return may;
 }
 
 /// Work queued on `later` from now on runs after what `earlier` holds now. The host does not wait.

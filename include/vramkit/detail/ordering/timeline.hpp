@@ -20,6 +20,11 @@ class timeline {
   /// Work up to this ticket is done, or another stream can wait for it.
   [[nodiscard]] std::uint64_t recorded() const noexcept { return recorded_; }
 
+  /// The event for `recorded`, or null if that work is done. It lives as long as this does.
+  [[nodiscard]] CUevent last_event() const noexcept {
+    return pending_ > 0 ? marks_[pending_ - 1].event.get() : nullptr;
+  }
+
   /// Marks the end of the stream's present work, as `ticket`.
   void record(CUstream stream, std::uint64_t ticket) {
     record_into_spare(stream);

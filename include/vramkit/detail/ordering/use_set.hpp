@@ -1,13 +1,10 @@
 #pragma once
 
-#include <vramkit/detail/driver/event.hpp>
 #include <vramkit/detail/insist.hpp>
-#include <vramkit/detail/invariant.hpp>
-#include <vramkit/detail/ordering/bound_stream.hpp>
 #include <vramkit/detail/ordering/domain.hpp>
 #include <vramkit/detail/ordering/graph_lifetime.hpp>
 #include <vramkit/detail/ordering/mark_set.hpp>
-#include <vramkit/detail/ordering/stream_order.hpp>
+#include <vramkit/detail/ordering/open_stream.hpp>
 
 #include <algorithm>
 #include <atomic>
@@ -35,6 +32,11 @@ class use_set {
  public:
   /// A default stream means this context's.
   explicit use_set(const context_ref& context) noexcept : context_{context} {}
+  ~use_set() {
+    if (awaited_ != nullptr && !context_.in_forked_child()) {
+      awaited_->remove(*this);
+    }
+  }
 
   [[nodiscard]] const context_ref& context() const noexcept { return context_; }
 
@@ -44,8 +46,11 @@ class use_set {
   /// A default stream means `context`'s.
   void declare(stream_ref stream, CUcontext context) {
     const context_scope scope{context};
-    const std::lock_guard lock{mutex_};
-    open(stream, context, is_birthplace(add_graph_of(live_handle(stream))));
+    std::unique_lock lock{mutex_};
+    const bool in_birthplace = is_birthplace(add_graph_of(live_handle(stream)));
+    const context_ref home = open(stream, context, in_birthplace).context;
+    lock.unlock();
+    process_wide<awaited_streams<use_set>>().note(stream, home);
   }
 
   /// Only the graph that `stream` is capturing, if any. Needs the stream's context to be current.
@@ -55,11 +60,28 @@ class use_set {
   }
 
   /// In place of `declare`, for memory that a capturing stream has just taken.
-  void begin_in_capture(CUstream stream) {
+  [[gnu::cold]] capture_position begin_in_capture(CUstream stream) {
     const context_scope scope{context_};
     const std::lock_guard lock{mutex_};
     born_in_ = graph_lifetime::of_capture(stream);
     graphs_.push_back(born_in_);
+    return {born_in_, born_in_->point_of(stream).value_or(capture_point{}), stream};
+  }
+
+  /// In place of `close`, if every use is in the capture that took the memory: where they end.
+  [[nodiscard, gnu::cold]] std::optional<capture_position> end_in_capture(CUstream last) const {
+    const context_scope scope{context_};
+    const std::lock_guard lock{mutex_};
+    std::optional<capture_point> end;
+    if (graphs_.size() == 1 && graphs_.front() == born_in_ && !unmarked_ && !lost_) {
+      end = born_in_->point_of(last);
+    }
+    for (auto next = open_.begin(); end && next != open_.end(); ++next) {
+      const auto other =
+          next->only_in_birthplace ? born_in_->point_of(next->work().handle) : std::nullopt;
+      other ? end->join(*other) : end.reset();
+    }
+    return end ? std::optional{capture_position{born_in_, *end, last}} : std::nullopt;
   }
 
   /// Any work in the context may be a use, which makes the open streams needless.
@@ -96,12 +118,12 @@ class use_set {
   }
 
   /// The user lets go: marks where the work on each open stream now ends, and on `last` if there is
-  /// one. A stream that is capturing stays open.
+  /// one. A stream that is capturing stays open until it is seen again.
   void close(std::optional<stream_ref> last = {}) noexcept {
     if (!context_.is_alive()) {
       return;
     }
-    const std::lock_guard lock{mutex_};
+    std::unique_lock lock{mutex_};
     if (last && !insist([&] { open_last(*last); })) {
       note_failure(last->get(), context_);
     }
@@ -112,6 +134,9 @@ class use_set {
       }
       return marked;
     });
+    if (!open_.empty()) {
+      await_open_streams(lock);
+    }
   }
 
   /// In place of closing `later`, if this closed set has marks on just its streams: moves them on,
@@ -135,6 +160,16 @@ class use_set {
     } catch (const std::exception&) {
       return false;
     }
+  }
+
+  /// After `close`, for a stream that is known to be alive. Says whether none is left open.
+  bool mark_if_open(const domain& work, CUcontext context) {
+    const std::lock_guard lock{mutex_};
+    erase_where(open_, [&](const open_stream& next) {
+      return next.work().handle == work.handle && next.work().id == work.id &&
+             next.context == context && mark_end_of(next, false);
+    });
+    return open_.empty();
   }
 
   [[nodiscard]] std::size_t open_streams() const noexcept {
@@ -173,6 +208,11 @@ class use_set {
   [[nodiscard]] bool has_unmarked_work() const noexcept {
     const std::lock_guard lock{mutex_};
     return unmarked_;
+  }
+
+  /// After `close`: whether a wait for the whole context is all that could show the work done.
+  [[nodiscard]] bool needs_context_wait() const noexcept {
+    return !outlasts_any_wait() && (has_unmarked_work() || open_streams() > 0);
   }
 
   /// After `close`. Asks the driver, and never waits.
@@ -223,11 +263,7 @@ class use_set {
       declare_graph(stream);
       return false;
     }
-    if (stream == CU_STREAM_LEGACY) {
-      // It may stand for another thread's default stream, which only work on it is bound to follow.
-      check(cuda().event_record(create_event().get(), stream), "recording an event");
-    }
-    check(cuda().stream_synchronize(stream), "waiting for a stream");
+    synchronize_stream(stream);
     return true;
   }
 
@@ -247,27 +283,7 @@ class use_set {
   }
 
  private:
-  using graph_handle = std::shared_ptr<const graph_lifetime>;
-
-  struct open_stream {
-    bound_stream stream;
-    context_ref context;
-    /// Then it has no ordinary work on the memory.
-    bool only_in_birthplace;
-    /// Read when it was opened: later its own thread may be about to capture, which asking ruins.
-    domain_id id;
-    /// Whether it is the one that `close` was given, which no other thread can be using.
-    bool is_callers = false;
-
-    [[nodiscard]] domain work() const {
-      CUstream handle = stream.get().get();
-      return {handle, nullptr, is_default_stream(handle) ? default_stream_id(handle) : id};
-    }
-
-    [[nodiscard]] bool is(stream_ref other, CUcontext home) const noexcept {
-      return stream.is(other) && (!is_default_stream(other.get()) || context == home);
-    }
-  };
+  using graph_handle = std::shared_ptr<graph_lifetime>;
 
   [[nodiscard]] bool is_all_marks_locked() const noexcept {
     return open_.empty() && graphs_.empty() && !unmarked_ && !lost_;
@@ -293,24 +309,24 @@ class use_set {
     return graph != nullptr && graph == born_in_.get();
   }
 
-  open_stream& open(stream_ref stream, CUcontext home, bool in_birthplace) {
+  open_stream& open(stream_ref stream, CUcontext home, bool in_birthplace, bool is_homes = false) {
     for (open_stream& known : open_) {
       if (known.is(stream, home)) {
         known.only_in_birthplace = known.only_in_birthplace && in_birthplace;
         return known;
       }
     }
-    const context_ref context{locate_stream(stream.get(), home).context};
-    return open_.emplace_back(open_stream{bound_stream{stream}, context, in_birthplace,
-                                          domain_reader{context}.identify(stream).id});
+    return open_.emplace_back(open_stream::of(stream, home, in_birthplace, is_homes));
   }
 
   void open_last(stream_ref last) {
     const context_scope scope{context_};
-    if (is_birthplace(add_graph_of(last.get()))) {
+    const graph_lifetime* graph = add_graph_of(last.get());
+    const bool has_failed = graph == nullptr && feeds_a_graph(last.get());
+    if (has_failed ? born_in_ && born_in_->has_failed_on(last.get()) : is_birthplace(graph)) {
       erase_where(open_, [](const open_stream& next) { return next.only_in_birthplace; });
     } else {
-      open(last, context_, false).is_callers = true;
+      open(last, context_, false, has_failed).is_callers = true;
     }
   }
 
@@ -328,6 +344,20 @@ class use_set {
     signature_ = (31 * signature_) + reinterpret_cast<std::uintptr_t>(handle) +
                  (handle == CU_STREAM_PER_THREAD ? thread_serial() : 0);
     return true;
+  }
+
+  [[gnu::cold]] void await_open_streams(std::unique_lock<std::mutex>& lock) noexcept {
+    insist([&] {
+      std::vector<domain> streams;
+      for (const open_stream& next : open_) {
+        streams.push_back(next.work());
+      }
+      if (lock) {
+        lock.unlock();
+      }
+      awaited_ = &process_wide<awaited_streams<use_set>>();
+      awaited_->add(*this, streams);
+    });
   }
 
   void renew_mark(located_stream stream, use_kind kind) {
@@ -349,17 +379,7 @@ class use_set {
   /// If the stream may be feeding a graph, we shall never hear of that graph's end.
   [[gnu::cold]] void note_failure(CUstream handle, CUcontext context) noexcept {
     unmarked_ = true;
-    bool may_feed_a_graph = handle != CU_STREAM_LEGACY;
-    insist([&] {
-      const context_scope scope{context};
-      CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
-      const CUresult result = cuda().stream_is_capturing(handle, &status);
-      if (result == CUDA_SUCCESS ? status != CU_STREAM_CAPTURE_STATUS_ACTIVE
-                                 : is_kernel_fault(result)) {
-        may_feed_a_graph = false;
-      }
-    });
-    if (may_feed_a_graph) {
+    if (may_feed_a_graph({context, handle})) {
       lose(use_kind::write);
     }
   }
@@ -370,6 +390,7 @@ class use_set {
   mark_set marks_;
   std::vector<graph_handle> graphs_;
   graph_handle born_in_;
+  awaited_streams<use_set>* awaited_ = nullptr;
   std::uintptr_t signature_ = 0;
   bool unmarked_ = false;
   std::atomic<bool> lost_{false};

@@ -9,10 +9,12 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <list>
 #include <map>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -80,6 +82,13 @@ std::vector<std::size_t> cut_into_pages(std::size_t bytes, const SizeAfter& size
   return sizes;
 }
 
+/// The sources that one capture of a group has yet to use, all of the smallest size. The large
+/// arena's lock guards it, and only growth changes it.
+struct borrowed_pages {
+  std::atomic<std::uint64_t> borrower{0};
+  std::vector<std::shared_ptr<page>> spare;  // the last goes first
+};
+
 /// Owns device addresses and the pages under parts of them, for an arena, a growable buffer or a
 /// kernel allocator's heap. Its owner's lock guards it, and the context must be current.
 ///
@@ -117,20 +126,22 @@ class mapped_range {
   }
 
   /// Pages of these sizes from `address` on, mapped and accessible. Some drivers advertise RDMA and
-  /// then fail on such pages, so a failure is followed by a try without.
+  /// then fail on such pages, so a failure is followed by a try without. With `borrowed` they are
+  /// aliases, of its spare sources as far as those go.
   [[nodiscard, gnu::cold]] page_set take_mapped(CUdeviceptr address,
-                                                const std::vector<std::size_t>& sizes) const {
+                                                const std::vector<std::size_t>& sizes,
+                                                const borrowed_pages* borrowed = nullptr) const {
     CUresult failure = CUDA_SUCCESS;
     if (budget_->access().asks_for_rdma()) {
       try {
-        return map_new_pages(address, sizes, true);
+        return map_new_pages(address, sizes, true, borrowed);
       } catch (const lack_of_room&) {
         failure = CUDA_ERROR_OUT_OF_MEMORY;
       } catch (const error& refused) {
         failure = static_cast<CUresult>(refused.driver_code());
       }
     }
-    page_set taken = map_new_pages(address, sizes, false);
+    page_set taken = map_new_pages(address, sizes, false, borrowed);
     if (failure != CUDA_SUCCESS) {  // only now is the flag shown to be the cause
       budget_->access().lose_rdma(failure);
     }
@@ -157,6 +168,14 @@ class mapped_range {
     VRAMKIT_ASSERT(taken.empty(), "no two pages start at one address");
   }
 
+  /// For a caller that will change what an alias shows.
+  template <class Visitor>
+  void for_each_page(const Visitor& visit) {
+    for (auto& [address, known] : pages_) {
+      visit(known);
+    }
+  }
+
   /// Hands a page over, still mapped. Dropping the node gives it back.
   page_set::node_type extract(CUdeviceptr address) noexcept {
     auto leaving = pages_.extract(address);
@@ -179,12 +198,21 @@ class mapped_range {
 
  private:
   [[nodiscard, gnu::cold]] page_set map_new_pages(CUdeviceptr first,
-                                                  const std::vector<std::size_t>& sizes,
-                                                  bool rdma) const {
+                                                  const std::vector<std::size_t>& sizes, bool rdma,
+                                                  const borrowed_pages* borrowed) const {
     page_set made;
     CUdeviceptr end = first;
     for (const std::size_t size : sizes) {
-      made.try_emplace(end, *budget_, end, size, rdma).first->second.map_home();
+      if (borrowed == nullptr) {
+        made.try_emplace(end, *budget_, end, size, rdma).first->second.map_home();
+      } else {
+        auto source = made.size() < borrowed->spare.size()
+                          ? borrowed->spare[borrowed->spare.size() - 1 - made.size()]
+                          : std::make_shared<page>(*budget_, 0, size, rdma);
+        VRAMKIT_ASSERT(source->bytes() == size, "a group's pages have one size");
+        made.try_emplace(end, std::move(source), end, borrowed->borrower.load())
+            .first->second.map_home();
+      }
       end += size;
     }
     grant_access(*budget_, first, end - first);

@@ -5,6 +5,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
@@ -34,6 +37,13 @@ class page_mapping : immovable {
       throw_driver_error(result, "unmapping a page");
     }
     access_ = nullptr;
+  }
+
+  /// Shows another page of the same size in its place. No work may touch the address meanwhile.
+  void remap(CUmemGenericAllocationHandle handle, page_access& access) {
+    unmap();
+    map(handle, place_.address, place_.bytes, access);
+    check(access.grant(place_.address, place_.bytes), "granting access to pages");
   }
 
   /// For a mapping whose page is about to go, whatever the driver says.
@@ -76,6 +86,7 @@ inline void grant_access(const page_budget& budget, CUdeviceptr address, std::si
 enum class page_kind : std::uint8_t {
   mapped,   // a physical handle, mapped at its home address
   segment,  // a cuMemAlloc range
+  alias,    // a mapping of a handle that other aliases may show too
   loan,     // a block of another arena, which counts it
 };
 
@@ -110,12 +121,21 @@ class page : immovable {
       : kind_{page_kind::segment}, bytes_{bytes}, budget_{&budget} {
     count_if_taken(take_segment(only));
   }
+  /// An alias, not yet mapped, for the capture with that id.
+  page(std::shared_ptr<page> source, CUdeviceptr home, std::uint64_t borrower)
+      : kind_{page_kind::alias},
+        address_{home},
+        bytes_{source->bytes_},
+        budget_{source->budget_},
+        borrower_{borrower},
+        source_{std::move(source)} {}
   /// A loan.
   page(CUdeviceptr address, std::size_t bytes)
       : kind_{page_kind::loan}, address_{address}, bytes_{bytes} {}
 
   ~page() {
     home_.drop();
+    set_shared(false);
     if (release() != CUDA_SUCCESS) {
       budget_->remove(bytes_);  // lost to us: the report shows it as unattributed
     }
@@ -136,10 +156,35 @@ class page : immovable {
   [[nodiscard]] std::uint32_t& place_in_list() const noexcept { return place_in_list_; }
 
   void map_at(CUdeviceptr address, page_mapping& mapping) const {
-    mapping.map(handle_, address, bytes_, budget_->access());
+    mapping.map(source_ ? source_->handle_ : handle_, address, bytes_, budget_->access());
   }
   void map_home() { map_at(address_, home_); }
   void unmap_home() { home_.unmap(); }
+
+  /// Of an alias.
+  [[nodiscard]] const std::shared_ptr<page>& source() const noexcept { return source_; }
+  [[nodiscard]] std::uint64_t borrower() const noexcept { return borrower_; }
+  /// Makes an alias show another source, at home and in `windows`.
+  void replace_source(std::shared_ptr<page> other, const std::vector<page_mapping*>& windows) {
+    source_.swap(other);
+    home_.remap(source_->handle_, budget_->access());
+    for (page_mapping* mapping : windows) {
+      mapping->remap(source_->handle_, budget_->access());
+    }
+  }
+
+  /// Of a source: whether the next capture of its group may have it too.
+  [[nodiscard]] bool is_shared() const noexcept { return is_shared_; }
+  void set_shared(bool shared) noexcept {
+    if (std::exchange(is_shared_, shared) != shared) {
+      budget_->shared_bytes() += shared ? bytes_ : 0 - bytes_;
+    }
+  }
+
+  /// What the page's end would give back to the driver.
+  [[nodiscard]] std::size_t own_bytes() const noexcept {
+    return held_ || source_.use_count() == 1 ? bytes_ : 0;
+  }
 
   /// Gives an unmapped page back. For a segment this waits for the device.
   CUresult release() noexcept {
@@ -183,6 +228,7 @@ class page : immovable {
   page_kind kind_;
   bool held_ = false;
   bool lacks_rdma_ = false;
+  bool is_shared_ = false;
   mutable std::uint32_t place_in_list_ = 0;
   CUdeviceptr address_ = 0;
   CUdeviceptr segment_ = 0;
@@ -190,6 +236,8 @@ class page : immovable {
   std::uint64_t serial_ = 0;
   CUmemGenericAllocationHandle handle_ = 0;
   page_budget* budget_ = nullptr;
+  std::uint64_t borrower_ = 0;
+  std::shared_ptr<page> source_;
   page_mapping home_;
 };
 

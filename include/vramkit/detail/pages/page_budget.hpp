@@ -73,6 +73,9 @@ class page_budget {
     ledger_->remove_pages(bytes);
   }
 
+  /// The part of what is held that graphs of a group take turns with.
+  [[nodiscard]] std::atomic<std::size_t>& shared_bytes() noexcept { return shared_; }
+
   /// The driver has then freed the segments, and may have given their addresses to someone else.
   void note_context_ended() noexcept { context_ended_ = true; }
   [[nodiscard]] bool context_ended() const noexcept { return context_ended_; }
@@ -91,6 +94,7 @@ class page_budget {
   std::atomic<bool> context_ended_{false};
   std::atomic<std::size_t> held_{0};
   std::atomic<std::size_t> peak_{0};
+  std::atomic<std::size_t> shared_{0};
   std::atomic<std::size_t> held_with_attached_{0};
   std::atomic<std::size_t>* limited_ = &held_with_attached_;
   page_access own_access_{ledger_->device()};

@@ -112,6 +112,15 @@ class placement {
     return freed;
   }
 
+  /// The same with no merging, for an owner whose tickets do not follow one another.
+  static void release_apart(extent* freed, hole_list& holes, ticket_number ticket) noexcept {
+    VRAMKIT_ASSERT(ticket < holes.open_ticket(), "a hole that stays apart has no tail");
+    freed->ticket = ticket;
+    freed->before_tail = 0;
+    freed->after_tail = 0;
+    holes.insert(freed);
+  }
+
  private:
   [[gnu::noinline]] extent* take_aligned_fit(hole_list& holes, std::size_t bytes,
                                              std::size_t alignment, zone_list zones) noexcept {

@@ -16,14 +16,6 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
-struct request {
-  domain work;
-  std::size_t bytes;  // whole granules
-  std::size_t alignment;
-  std::size_t requested_bytes;
-  std::uint32_t tag = 0;
-};
-
 /// Owns pages and the blocks on them, and has the fast paths. It is its own lock, which the caller
 /// holds for every other call.
 class arena : immovable {
@@ -118,7 +110,8 @@ class arena : immovable {
 
   void free(extent* block, lane& own, const domain& work) noexcept {
     const bool clear_out = policy_.is_clear_out(usage_.blocks);
-    const bool must_record = clear_out || block->owner == extent::stitched;
+    const bool must_record =
+        policy_.must_leave_no_tail(usage_.blocks) || block->owner == extent::stitched;
     const std::uint64_t address = block->address;
     withdraw(block);
     release(block, own);
@@ -144,6 +137,11 @@ class arena : immovable {
       release(std::exchange(blocks, blocks->next), own);
     }
     policy_.record(own, work);
+  }
+
+  /// Frees a withdrawn block for what comes after that point in its graph.
+  [[gnu::cold]] void put_back(extent* block, const capture_position& end) {
+    release(block, space().advance_to(end));
   }
 
   /// Takes a block from its user, yet never reuses it. It stays counted as in use.
@@ -223,7 +221,7 @@ class arena : immovable {
     }
     require_invariant(usage_.blocks > 0 || withdrawn_bytes_ > 0 || zones_.is_empty(),
                       "no island outlasts its blocks");
-    require_invariant(bytes == pages_.bytes(), "every byte of a page is in one extent");
+    require_invariant(bytes == pages_.range().bytes(), "every byte of a page is in one extent");
     require_invariant(blocks_.size() + blocks_kept_for_good_ == usage_.blocks,
                       "the live blocks are counted");
   }
@@ -249,8 +247,7 @@ class arena : immovable {
     policy_.count_allocation(own);
     blocks_.reserve_one();
     space_.extents().reserve(2);
-    extent* taken =
-        policy_.take_fit(own, wanted.bytes, wanted.alignment, zones_.zones_for(wanted.bytes));
+    extent* taken = policy_.take_fit(own, wanted.bytes, wanted.alignment, zones_.zones_for(wanted));
     return taken != nullptr ? add_block(taken, false, wanted) : 0;
   }
 

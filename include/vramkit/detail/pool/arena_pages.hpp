@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -16,11 +17,16 @@ namespace detail {
 
 /// Whether a block should be stitched from an idle page. A block of the smallest class comes too
 /// often to be stitched each time, so unless `pressed` it would rather have its own zone grow.
-inline bool suits(const idle_page& known, std::size_t block_bytes, bool pressed) noexcept {
-  const unsigned own = class_of(block_bytes);
+/// Likewise a capture, whose pages stay pinned.
+inline bool suits(const idle_page& known, const request& wanted, bool pressed) noexcept {
   const unsigned zone = known.first_of_run->zone;
-  return known.idle->bytes() <= std::max(block_bytes, 2_MiB) &&
-         (pressed || own > 0 || zone == own || zone == kept_zone);
+  if (zone == group_zone || wanted.borrowed() != nullptr) {
+    return zone == group_zone && known.idle->borrower() == wanted.work.id;
+  }
+  const bool is_usual =
+      wanted.capture != nullptr ? zone == graph_zone : class_of(wanted.bytes) > 0 || zone == 0;
+  return known.idle->bytes() <= std::max(wanted.bytes, 2_MiB) &&
+         (pressed || is_usual || zone == kept_zone);
 }
 
 struct arena_options {
@@ -57,9 +63,10 @@ class arena_pages {
       : space_{&space}, options_{options}, range_{*options.budget} {}
 
   [[nodiscard]] const arena_options& options() const noexcept { return options_; }
-  [[nodiscard]] std::size_t bytes() const noexcept { return range_.bytes(); }
+  /// Without the aliases.
+  [[nodiscard]] std::size_t bytes() const noexcept { return range_.bytes() - alias_bytes_; }
   [[nodiscard]] std::size_t mean_page_bytes() const noexcept {
-    return bytes() / std::max<std::size_t>(range_.pages().size(), 1);
+    return range_.bytes() / std::max<std::size_t>(range_.pages().size(), 1);
   }
   /// Whether it can stitch, and has some pages but few. Needs no lock.
   [[nodiscard]] bool is_tiny() const noexcept { return is_tiny_.load(std::memory_order_relaxed); }
@@ -72,6 +79,9 @@ class arena_pages {
   }
 
   void adopt(page_set&& taken) noexcept {
+    for (const auto& [address, added] : taken) {
+      alias_bytes_ += added.kind() == page_kind::alias ? added.bytes() : 0;
+    }
     range_.adopt(std::move(taken));
     note_size();
   }
@@ -90,28 +100,30 @@ class arena_pages {
     std::size_t wanted = SIZE_MAX;
     /// Pages that would take them past this stay.
     std::size_t allowed = SIZE_MAX;
-    bool loans = false;
+    /// Loans stay unless they are named.
+    std::optional<page_kind> only{};
     std::uint64_t first_serial = 0;
-    /// If not 0, only the pages that do not suit a block of this size. Those of lower zones stay
+    /// If set, only the pages that do not suit this request. Those of lower zones stay
     /// unless they are many, or two zones could trade the same memory back and forth for ever.
-    std::size_t unsuited_to = 0;
+    const request* unsuited_to = nullptr;
   };
 
   /// Lets idle pages leave, newest first. No work may be able to touch them.
   [[gnu::cold]] void give_up(const reach& usable, selection chosen) {
     std::vector<idle_page> idle = idle_in(free_runs(usable));
     sort_pages(idle, newest_first);
-    if (chosen.unsuited_to != 0) {
-      keep_unsuited(idle, chosen.unsuited_to);
+    if (chosen.unsuited_to != nullptr) {
+      keep_unsuited(idle, *chosen.unsuited_to);
     }
     std::vector<idle_page> going;
     std::size_t bytes = 0;
     for (const idle_page& next : idle) {
       if (bytes < chosen.wanted && next.idle->bytes() <= chosen.allowed - bytes &&
-          (next.idle->kind() == page_kind::loan) == chosen.loans &&
+          (chosen.only ? next.idle->kind() == chosen.only : next.idle->kind() != page_kind::loan) &&
           next.idle->serial() >= chosen.first_serial) {
         going.push_back(next);
-        bytes += next.idle->bytes();
+        bytes +=
+            next.idle->kind() == page_kind::alias ? next.idle->own_bytes() : next.idle->bytes();
       }
     }
     sort_pages(going, highest_first);  // so that each run's start stays valid
@@ -120,7 +132,8 @@ class arena_pages {
     for (const idle_page& next : going) {
       const page& gone = *next.idle;
       extent* place = space_->extents().take(next.first_of_run, gone.address(), gone.end());
-      if (gone.kind() == page_kind::mapped) {
+      alias_bytes_ -= gone.kind() == page_kind::alias ? gone.bytes() : 0;
+      if (gone.kind() == page_kind::mapped || gone.kind() == page_kind::alias) {
         place->next = std::exchange(leaving_.vacated, place);
       } else {
         space_->extents().remove_range(place);
@@ -161,9 +174,9 @@ class arena_pages {
     is_tiny_ = options_.can_stitch() && bytes() > 0 && bytes() < 128_MiB;
   }
 
-  [[gnu::cold]] void keep_unsuited(std::vector<idle_page>& idle, std::size_t block_bytes) const {
+  [[gnu::cold]] void keep_unsuited(std::vector<idle_page>& idle, const request& wanted) const {
     const auto is_lower = [&](const idle_page& known) {
-      return known.first_of_run->zone < class_of(block_bytes);
+      return known.first_of_run->zone < class_of(wanted.bytes);
     };
     std::size_t lower_bytes = 0;
     for (const idle_page& known : idle) {
@@ -171,7 +184,7 @@ class arena_pages {
     }
     const bool are_many = lower_bytes > std::max(64_MiB, bytes() / 32);
     const auto stays = [&](const idle_page& known) {
-      return suits(known, block_bytes, false) || (is_lower(known) && !are_many);
+      return suits(known, wanted, false) || (is_lower(known) && !are_many);
     };
     erase_where(idle, stays);
   }
@@ -179,6 +192,7 @@ class arena_pages {
   ordered_space* space_;
   arena_options options_;
   std::atomic<bool> is_tiny_{false};
+  std::size_t alias_bytes_ = 0;
   mapped_range range_;  // each of these three must outlive the next
   arena_departures leaving_;
   stitcher windows_{*space_, range_, options_.source.unit, leaving_};

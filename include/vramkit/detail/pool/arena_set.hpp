@@ -45,6 +45,11 @@ class arena_set {
     return arena_lock{*small, std::adopt_lock};
   }
 
+  /// The same for a capture, unlocked. A group shares memory for small blocks too.
+  [[gnu::cold]] arena& home_for(const request& wanted) {
+    return wanted.bytes >= 1_MiB || wanted.borrowed() != nullptr ? large_ : *lock_for(0).mutex();
+  }
+
   struct located_block {
     arena_lock home;
     extent* block = nullptr;  // null if no live block starts there

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <iterator>
 #include <list>
 #include <map>
@@ -104,7 +105,7 @@ class deferred_frees {
   /// `wanted` bytes. The newest `spared` bytes stay, since a wait for them would be a long one.
   [[gnu::cold]] bool release_behind_waits(const arena& home, const domain& waiter,
                                           std::size_t wanted, std::size_t spared) {
-    if (running_bytes_ <= spared || waiter.is_idle() || !accepts_events(waiter.handle)) {
+    if (running_bytes_ <= spared || !waiter.has_stream() || !accepts_events(waiter.handle)) {
       return false;
     }
     const std::lock_guard lock{mutex_};
@@ -127,6 +128,44 @@ class deferred_frees {
       released += put_back(*oldest, waiter);
     }
     return released > 0;
+  }
+
+  /// Waits on the host for the blocks that need no more than that, and says whether there were any.
+  [[gnu::cold]] bool wait_for_marks() {
+    // They leave meanwhile, so that the lock is not held across the wait.
+    queue waiting;
+    if (const std::lock_guard lock{mutex_}; running_bytes_ > 0) {
+      unsort();
+      waiting.swap(unsorted_);
+    }
+    bool any = false;
+    std::exception_ptr failure;
+    try {
+      for (const deferred_block& next : waiting) {
+        if (next.uses.is_all_marks()) {
+          next.uses.wait_for_marks();
+          any = true;
+        }
+      }
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    const std::lock_guard lock{mutex_};
+    unsorted_.splice(unsorted_.begin(), waiting);
+    if (failure) {
+      std::rethrow_exception(failure);
+    }
+    return any;
+  }
+
+  [[nodiscard, gnu::cold]] std::size_t unmarked_bytes() {
+    const std::lock_guard lock{mutex_};
+    unsort();
+    std::size_t bytes = 0;
+    for (const deferred_block& next : unsorted_) {
+      bytes += next.uses.needs_context_wait() ? next.bytes : 0;
+    }
+    return bytes;
   }
 
   /// Ahead of a context-wide wait: what to give `note_context_wait`, or 0 if it would free nothing.

@@ -56,7 +56,7 @@ class growth : immovable {
 
   /// One hole for the block, and `padding` more.
   void plan_whole_block(const request& wanted, std::size_t padding) {
-    choose_pages_for(wanted.bytes, 0);
+    choose_pages_for(wanted, 0);
     plan_hole(wanted.bytes + padding);
   }
 
@@ -71,7 +71,7 @@ class growth : immovable {
   /// pages lie about, to make up the rest.
   [[gnu::cold]] void plan_for_block(const reach& usable, const request& wanted,
                                     std::size_t stitchable_bytes) {
-    choose_pages_for(wanted.bytes, stitchable_bytes);
+    choose_pages_for(wanted, stitchable_bytes);
     const std::size_t shortfall = round_up(wanted.bytes - stitchable_bytes, unit());
     // Stitching costs driver calls, so it has to save more than a sliver.
     const std::size_t worthwhile =
@@ -91,13 +91,14 @@ class growth : immovable {
     const mapped_range& range = arena_->pages().range();
     for (piece& next : pieces_) {
       next.pages = next.addresses != nullptr
-                       ? range.take_mapped(next.addresses->address, next.sizes)
+                       ? range.take_mapped(next.addresses->address, next.sizes, borrowed_)
                        : range.take_segment(next.sizes.front(), checked_ ? &*checked_ : nullptr);
     }
   }
 
   /// Makes the pages holes of `owner`. A checked block stays withheld instead, and is returned.
   [[gnu::cold]] extent* add_to(hole_list& owner) {
+    arena_->policy().set_capacity(arena_->pages().bytes() + planned_bytes_ + room_.bytes);
     placement& extents = arena_->space().extents();
     extents.reserve(1);
     extent* added = nullptr;
@@ -117,6 +118,18 @@ class growth : immovable {
     return added;
   }
 
+  /// The same for a capture in a group, whose lane has the aliases from its graph's start on.
+  [[gnu::cold]] extent* add_to(lane& own) noexcept {
+    piece& only = pieces_.front();
+    for (std::size_t i = 0; i < only.sizes.size() && !borrowed_->spare.empty(); ++i) {
+      borrowed_->spare.pop_back();
+    }
+    arena_->pages().adopt(std::move(only.pages));
+    placement::release_apart(std::exchange(only.addresses, nullptr), *own.holes,
+                             own.captured->first_ticket);
+    return nullptr;
+  }
+
  private:
   struct piece {
     extent* addresses = nullptr;  // withheld from a gap; null for a segment
@@ -131,28 +144,37 @@ class growth : immovable {
 
   [[nodiscard]] std::size_t unit() const noexcept { return options_->source.unit; }
 
-  void choose_pages_for(std::size_t block_bytes, std::size_t stitchable_bytes) noexcept {
-    if (options_->can_stitch()) {
-      const arena_usage& usage = arena_->usage();
-      zone_ = growing_zone_for(block_bytes);
-      largest_page_ =
-          largest_page_for(block_bytes, (usage.placed_bytes + block_bytes) / (usage.blocks + 1),
-                           options_->budget->held_bytes(), room_);
-      if (const std::size_t backed = arena_->pages().bytes();
-          zone_ == 2 && is_loose(backed, usage.placed_bytes + stitchable_bytes)) {
-        largest_page_ = std::max(largest_page_ / 2, std::min(largest_page_, small_page_bytes));
-      }
-      // Such pages suit every class but the smallest, which may then fill each other's holes.
-      zone_ = largest_page_ <= small_page_bytes ? std::min(zone_, 1U) : zone_;
+  void choose_pages_for(const request& wanted, std::size_t stitchable_bytes) noexcept {
+    if (!options_->can_stitch()) {
+      return;
     }
+    borrowed_ = wanted.borrowed();
+    if (wanted.capture != nullptr) {
+      zone_ = borrowed_ != nullptr ? group_zone : graph_zone;
+      largest_page_ = borrowed_ != nullptr ? unit() : graph_page_bytes(wanted.bytes);
+      is_exact_ = true;
+      room_.bytes += borrowed_ != nullptr ? borrowed_->spare.size() * unit() : 0;
+      return;
+    }
+    const arena_usage& usage = arena_->usage();
+    zone_ = growing_zone_for(wanted.bytes);
+    largest_page_ =
+        largest_page_for(wanted.bytes, (usage.placed_bytes + wanted.bytes) / (usage.blocks + 1),
+                         options_->budget->held_bytes(), room_);
+    if (zone_ == 2 &&
+        is_loose(arena_->pages().bytes(), usage.placed_bytes + stitchable_bytes +
+                                              arena_->space().count_kept_back(false).for_graphs)) {
+      largest_page_ = std::max(largest_page_ / 2, std::min(largest_page_, small_page_bytes));
+    }
+    // Such pages suit every class but the smallest, which may then fill each other's holes.
+    zone_ = largest_page_ <= small_page_bytes ? std::min(zone_, 1U) : zone_;
   }
 
   [[nodiscard]] std::size_t page_bytes(std::size_t filled, std::size_t wanted) const noexcept {
     const std::size_t held = arena_->pages().bytes() + planned_bytes_ + filled;
     return largest_page_ != 0
-               ? std::min(
-                     zoned_page_bytes(held, wanted - filled, largest_page_, unit(), is_for_window_),
-                     room_.bytes - filled)
+               ? std::min(zoned_page_bytes(held, wanted - filled, largest_page_, unit(), is_exact_),
+                          room_.bytes - filled)
                : next_page_bytes(held, wanted - filled, room_.bytes - filled, unit());
   }
 
@@ -180,7 +202,7 @@ class growth : immovable {
           space.extents().add_range(range.address(), range.bytes(), zone_), space.gaps(), 0);
     } catch (const lack_of_room&) {
       extent* gap = space.gaps().find_in(granules_in(least), arena_->zones().all_zones());
-      if (gap == nullptr) {
+      if (gap == nullptr || zone_ == group_zone) {
         throw;
       }
       zone_ = gap->zone;
@@ -237,7 +259,10 @@ class growth : immovable {
   /// Fills the smallest gaps first, so that the addresses in use stay compact.
   void plan_anywhere(std::size_t bytes) {
     require_room(room_, bytes);
-    is_for_window_ = true;
+    is_exact_ = true;
+    if (borrowed_ != nullptr) {  // one piece, since each would start at the same spare page
+      plan_hole(std::exchange(bytes, 0));
+    }
     while (bytes > 0) {
       extent* gap = gap_of(unit(), bytes);
       bytes = subtract_or_zero(bytes, fill(gap, std::min(bytes, gap->bytes())));
@@ -252,7 +277,8 @@ class growth : immovable {
   std::size_t planned_bytes_ = 0;
   unsigned zone_ = 0;
   std::size_t largest_page_ = 0;  // 0 in an arena with no zones
-  bool is_for_window_ = false;    // where the rest of a page would serve nobody
+  bool is_exact_ = false;         // where the rest of a page would serve nobody
+  borrowed_pages* borrowed_ = nullptr;
   std::optional<checked_block> checked_;
 };
 

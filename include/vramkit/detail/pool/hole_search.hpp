@@ -26,6 +26,13 @@ class hole_search {
       return false;
     }
     usable_.space().settle(own_);
+    if (wanted_->capture != nullptr && reuse_within_capture()) {
+      return true;
+    }
+    if (wanted_->borrowed() != nullptr || (!own_pages_.empty() && !pressed_)) {
+      runs_ = free_runs(usable_);  // to be stitched, so that the graph takes only what is missing
+      return false;
+    }
     if (take_single_hole()) {
       return true;
     }
@@ -48,26 +55,9 @@ class hole_search {
     return wider && take_best_run();
   }
 
+  /// A capture has put off the runs that would have it keep more, and takes one rather than grow.
   bool stitch_idle_pages() {
-    if (!options().can_stitch()) {
-      return false;
-    }
-    std::vector<idle_page> idle = arena_->pages().idle_in(runs_);
-    const std::size_t count = idle.size();
-    erase_where(idle,
-                [&](const idle_page& known) { return !suits(known, wanted_->bytes, pressed_); });
-    has_unsuited_pages_ = idle.size() < count;
-    std::size_t idle_bytes = 0;
-    for (const idle_page& known : idle) {
-      idle_bytes += known.idle->bytes();
-    }
-    stitchable_bytes_ = idle_bytes < wanted_->bytes ? idle_bytes : 0;
-    if (idle_bytes < wanted_->bytes) {
-      return false;
-    }
-    found_ = arena_->pages().windows().stitch(usable_, idle, wanted_->bytes);
-    stitched_ = found_ != nullptr;
-    return stitched_;
+    return options().can_stitch() && (stitch() || (wanted_->capture != nullptr && take_best_run()));
   }
 
   /// Why earlier growth has not served the request: no window was to be had, a segment came
@@ -92,12 +82,14 @@ class hole_search {
     step.take_pages();
     locked_.lock();
     arena_->reserve_block();
-    own_ = &arena_->space().lane_of(wanted_->work);
+    own_ = &own_lane();
     usable_ = usable_.for_lane(*own_);
 
     arena_pages::selection new_pages;
     new_pages.first_serial = arena_->pages().range().next_serial();
-    found_ = step.add_to(arena_->policy().owner_of_new_pages(*own_));
+    found_ = wanted_->borrowed() != nullptr
+                 ? step.add_to(*own_)
+                 : step.add_to(arena_->policy().owner_of_new_pages(*own_));
     try {
       if (found_ != nullptr || take_single_hole() || take_best_run() || stitch_idle_pages()) {
         options().budget->note_peak();
@@ -115,13 +107,18 @@ class hole_search {
   }
 
   /// For a request that would otherwise fail, and for a loan.
-  void allow_every_zone() noexcept { zones_ = arena_->zones().all_zones(); }
+  void allow_every_zone() noexcept {
+    zones_ = wanted_->borrowed() != nullptr ? zones_ : arena_->zones().all_zones();
+  }
 
   /// After `stitch_idle_pages`: whether there are idle pages that do not suit the block, and
   /// about how much growth would add.
   [[nodiscard]] bool has_unsuited_pages() const noexcept { return has_unsuited_pages_; }
   [[nodiscard]] std::size_t missing_bytes() const noexcept {
-    return wanted_->bytes - stitchable_bytes_;
+    const borrowed_pages* borrowed = wanted_->borrowed();
+    return subtract_or_zero(
+        wanted_->bytes - stitchable_bytes_,
+        borrowed != nullptr ? borrowed->spare.size() * options().source.unit : 0);
   }
 
   /// Whether most of the arena's pages are of the smallest size.
@@ -141,8 +138,87 @@ class hole_search {
 
   bool take_single_hole() {
     usable_.space().extents().reserve(2);
-    found_ = arena_->policy().take_fit(*own_, wanted_->bytes, wanted_->alignment, zones_);
+    if (wanted_->capture == nullptr) {
+      found_ = arena_->policy().take_fit(*own_, wanted_->bytes, wanted_->alignment, zones_);
+    } else if (wanted_->borrowed() == nullptr) {
+      found_ = usable_.space().extents().take_fit(usable_.space().settled(), wanted_->bytes,
+                                                  wanted_->alignment, zones_);
+    }
     return found_ != nullptr;
+  }
+
+  bool stitch() {
+    std::vector<idle_page> idle = arena_->pages().idle_in(runs_);
+    const std::size_t count = idle.size();
+    erase_where(idle, [&](const idle_page& known) { return !suits(known, *wanted_, pressed_); });
+    has_unsuited_pages_ = idle.size() < count || wanted_->borrowed() != nullptr;
+    if (!own_pages_.empty()) {
+      keep_own_pages_and_enough(idle);
+    }
+    std::size_t idle_bytes = 0;
+    for (const idle_page& known : idle) {
+      idle_bytes += known.idle->bytes();
+    }
+    stitchable_bytes_ = idle_bytes < wanted_->bytes ? idle_bytes : 0;
+    if (idle_bytes < wanted_->bytes) {
+      return false;
+    }
+    found_ = arena_->pages().windows().stitch(usable_, idle, *wanted_);
+    stitched_ = found_ != nullptr;
+    return stitched_;
+  }
+
+  lane& own_lane() {
+    if (wanted_->capture == nullptr) {
+      return arena_->space().lane_of(wanted_->work);
+    }
+    lane& own = arena_->space().lane_of(*wanted_->capture);
+    own.captured->is_in_group =
+        own.captured->is_in_group || (wanted_->borrowed() != nullptr && options().can_stitch());
+    own.captured->keeps_to_streams = options().rules.captures_keep_to_streams;
+    return own;
+  }
+
+  [[nodiscard]] reach reach_in_capture(bool with_settled) const noexcept {
+    return reach::in_capture(arena_->space(), *own_, wanted_->capture, with_settled);
+  }
+
+  /// Whatever a graph touches it keeps, so it first tries the holes that it has left itself. These
+  /// are not merged, and among many of them, a small block's search must have been paid for.
+  [[gnu::cold]] bool reuse_within_capture() {
+    const reach own_holes = reach_in_capture(false);
+    zone_list anywhere = arena_->zones().all_zones();
+    anywhere.push_back(options().can_stitch() ? group_zone : 0);
+    std::ptrdiff_t& credit = own_->captured->search_credit;
+    if (wanted_->bytes < 1_MiB && (credit += 64) < 0) {
+      extent* hole = own_->holes->find_in(granules_in(wanted_->bytes), anywhere);
+      runs_.clear();
+      if (own_holes.includes(hole)) {
+        runs_.push_back({hole, hole->address, hole->end()});
+      }
+    } else {
+      runs_ = free_runs(own_holes);
+      credit -= static_cast<std::ptrdiff_t>(runs_.size());
+    }
+    found_ = take_best_fit(runs_, own_holes, wanted_->bytes, wanted_->alignment, anywhere);
+    if (found_ == nullptr && options().can_stitch()) {
+      own_pages_ = arena_->pages().idle_in(runs_);
+      erase_where(own_pages_,
+                  [&](const idle_page& known) { return !suits(known, *wanted_, true); });
+    }
+    return found_ != nullptr;
+  }
+
+  [[gnu::cold]] void keep_own_pages_and_enough(std::vector<idle_page>& idle) const {
+    const page_index own{own_pages_};
+    std::size_t bytes = 0;
+    for (const idle_page& known : idle) {
+      bytes += own.find(known.idle) != nullptr ? known.idle->bytes() : 0;
+    }
+    erase_where(idle, [&](const idle_page& known) {
+      return own.find(known.idle) == nullptr &&
+             std::exchange(bytes, bytes + known.idle->bytes()) >= wanted_->bytes;
+    });
   }
 
   bool take_best_run() {
@@ -155,10 +231,12 @@ class hole_search {
   arena_lock locked_;
   const request* wanted_;
   bool pressed_;
-  lane* own_ = &arena_->space().lane_of(wanted_->work);
-  reach usable_{arena_->space(), own_};
+  lane* own_ = &own_lane();
+  reach usable_ = wanted_->capture != nullptr ? reach_in_capture(wanted_->borrowed() == nullptr)
+                                              : reach{arena_->space(), own_};
+  std::vector<idle_page> own_pages_;  // of a capture: those that it has freed whole
   std::vector<free_run> runs_;
-  zone_list zones_ = arena_->zones().zones_for(wanted_->bytes);
+  zone_list zones_ = arena_->zones().zones_for(*wanted_);
   bool has_searched_ = false;
   bool has_unsuited_pages_ = false;
   std::size_t stitchable_bytes_ = 0;  // idle pages that growth can count on

@@ -3,20 +3,25 @@
 #include <cuda.h>
 
 #include <vramkit/detail/ledger/tags.hpp>
+#include <vramkit/detail/ordering/graph_lifetime.hpp>
 #include <vramkit/detail/placement/extent.hpp>
 #include <vramkit/detail/process_wide.hpp>
 #include <vramkit/detail/text.hpp>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <cstdio>
 #include <cstring>
+#include <memory>
+#include <mutex>
 #include <new>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
@@ -31,9 +36,9 @@ namespace detail {
          replace_all(printable(std::string{tag}), "\"", "\"\"") + '"';
 }
 
-/// A file in RMM's log format, with a column for the tag. Each row is written at once, so a crash
-/// loses none, and it needs no lock of its own. The file stays open for as long as the process
-/// lives.
+/// A file in RMM's log format, with columns for the tag and the capture. Each row is written at
+/// once, so a crash loses none. Its lock guards the list of graphs, and so orders the rows. The
+/// file stays open for as long as the process lives.
 class allocation_log {
  public:
   [[gnu::cold]] explicit allocation_log(const std::string& path)
@@ -44,7 +49,7 @@ class allocation_log {
       throw std::invalid_argument{"vramkit: cannot write the allocation log \"" + path +
                                   "\" (pool_options::log_path or VRAMKIT_LOG): " + reason};
     }
-    flush(std::fputs("Thread,Time,Action,Pointer,Size,Stream,Tag\n", file_));
+    flush(std::fputs("Thread,Time,Action,Pointer,Size,Stream,Tag,Capture\n", file_));
   }
 
   [[gnu::cold]] void write(const char* action, CUdeviceptr address, std::size_t bytes,
@@ -60,18 +65,53 @@ class allocation_log {
       static_cast<void>(std::snprintf(pointer.data(), pointer.size(), "0x%llx", address));
     }
     try {
-      flush(std::fprintf(file_, "%zu,%02lld:%02lld:%02lld.%06lld,%s,%s,%zu,0x%zx,%s\n",
+      const std::lock_guard lock{mutex_};
+      const std::string capture = describe_capture(stream);
+      flush(std::fprintf(file_, "%zu,%02lld:%02lld:%02lld.%06lld,%s,%s,%zu,0x%zx,%s,%s\n",
                          static_cast<std::size_t>(thread_serial()), time / (3600 * second),
                          time / (60 * second) % 60, time / second % 60, time % second, action,
                          pointer.data(), bytes,
                          stream == CU_STREAM_LEGACY ? 0 : reinterpret_cast<std::uintptr_t>(stream),
-                         quote_tag(tag).c_str()));
-    } catch (const std::bad_alloc&) {
+                         quote_tag(tag).c_str(), capture.c_str()));
+    } catch (const std::exception&) {
       flush(EOF);
     }
   }
 
  private:
+  /// Reads as "ended=3 graph=5 group=1 after=12/4": docs/replay.md has the format.
+  [[gnu::cold]] std::string describe_capture(CUstream stream) {
+    constexpr std::size_t longest_list = 4096;  // the rest follows in the next row
+    std::string text;
+    const auto add = [&](const char* before, std::uint64_t number) {
+      text.append(before).append(std::to_string(number));
+    };
+    if (const std::uint64_t ended = all_graphs_->ended; ended != ended_graphs_) {
+      erase_where(graphs_, [&](const std::shared_ptr<graph_lifetime>& known) {
+        const bool is_listed = known->is_gone() && text.size() < longest_list;
+        if (is_listed) {
+          add(text.empty() ? " ended=" : "/", known->capture_id());
+        }
+        return is_listed;
+      });
+      ended_graphs_ = text.size() < longest_list ? ended : ended_graphs_;
+    }
+    if (const std::shared_ptr<graph_lifetime> graph = graph_lifetime::if_capturing(stream)) {
+      if (std::count(graphs_.begin(), graphs_.end(), graph) == 0) {
+        graphs_.push_back(graph);
+      }
+      add(" graph=", graph->capture_id());
+      if (graph->group() != 0) {
+        add(" group=", graph->group());
+      }
+      const capture_point point = graph->point_of(stream).value_or(capture_point{});
+      for (const std::uint32_t& count : point.counts()) {
+        add(&count == point.counts().data() ? " after=" : "/", count);
+      }
+    }
+    return text.erase(0, 1);
+  }
+
   void flush(int written) noexcept {
     if ((written < 0 || std::fflush(file_) != 0) && !failed_.exchange(true)) {
       std::perror("vramkit: the allocation log is incomplete");
@@ -80,6 +120,11 @@ class allocation_log {
 
   std::FILE* file_;
   std::atomic<bool> failed_{false};
+  const graph_lifetime::registry* all_graphs_ = &process_wide<graph_lifetime::registry>();
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<graph_lifetime>>
+      graphs_;  // that have a row, but not yet for their end
+  std::uint64_t ended_graphs_ = 0;
 };
 
 /// Pools that name the same path share one log. Null for an empty path.

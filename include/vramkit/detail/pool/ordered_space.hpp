@@ -1,12 +1,10 @@
 #pragma once
 
-#include <vramkit/detail/driver/owned_stream.hpp>
 #include <vramkit/detail/erase_where.hpp>
-#include <vramkit/detail/ordering/domain.hpp>
+#include <vramkit/detail/ordering/awaited_streams.hpp>
 #include <vramkit/detail/ordering/stream_order.hpp>
-#include <vramkit/detail/ordering/timeline.hpp>
-#include <vramkit/detail/placement/hole_list.hpp>
 #include <vramkit/detail/placement/placement.hpp>
+#include <vramkit/detail/pool/lane.hpp>
 
 #include <algorithm>
 #include <array>
@@ -20,39 +18,6 @@
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
-
-/// What an arena knows of one domain: the holes that it freed, and how far its work has got. The
-/// arena's lock guards it. A lane passes to another domain when retired, and its tickets go on
-/// rising.
-struct lane {
-  explicit lane(hole_list& list) : holes{&list} {}
-
-  domain_id id = domain::none;
-  CUstream last_handle = nullptr;  // only ever compared: the stream may be gone
-  hole_list* holes;
-  // These four are the reuse policy's.
-  unsigned frees_before_event = 0;
-  unsigned eager_frees = 0;
-  std::size_t freed_at = 0;  // the arena's count of frees when this domain last began to free
-  bool hot = false;          // may leave a tail
-  bool used_since_sweep = false;
-  /// Set while a `vramkit::stream` has a tail, so that anyone can record its event later.
-  std::shared_ptr<const owned_stream> kept_stream;
-  timeline progress;
-
-  /// Whether some free has no event yet.
-  [[nodiscard]] bool has_unrecorded() const noexcept {
-    return holes->tail_bytes() > 0 || progress.recorded() + 1 < holes->open_ticket();
-  }
-};
-
-/// A point in a lane's work.
-struct lane_ticket {
-  lane* on;
-  ticket_number ticket;
-
-  [[nodiscard]] bool is_done() const noexcept { return ticket <= on->progress.completed(); }
-};
 
 /// Placement joined with ordering: owns an arena's extents and lanes, under the arena's lock. It
 /// knows how far the work behind each hole has got. Who may then have it is `reuse_policy`'s
@@ -81,9 +46,37 @@ class ordered_space : immovable {
     return recent->id == work.id ? *recent : find_or_open(work);
   }
 
+  [[gnu::cold]] lane& lane_of(const capture_position& at) {
+    lane& own = lane_of(at.work());
+    if (!own.captured) {
+      auto made = std::make_unique<captured_frees>();
+      made->graph = at.graph;
+      made->points.emplace_back();
+      made->first_ticket = own.holes->close_ticket();
+      own.captured = std::move(made);
+      own.freed_at = 0;
+    }
+    return own;
+  }
+
+  /// That lane, with its next frees at that point.
+  [[gnu::cold]] lane& advance_to(const capture_position& at) {
+    lane& own = lane_of(at);
+    captured_frees& frees = *own.captured;
+    while (frees.latest_ticket() < own.holes->open_ticket()) {
+      frees.points.push_back(at);
+    }
+    own.holes->close_ticket();
+    return own;
+  }
+
   /// Frees an extent behind the domain's work so far.
   void release(extent* freed, lane& own) noexcept {
-    extents_.release(freed, *own.holes, own.holes->open_ticket());
+    if (own.captured) {
+      placement::release_apart(freed, *own.holes, own.captured->latest_ticket());
+    } else {
+      extents_.release(freed, *own.holes, own.holes->open_ticket());
+    }
   }
 
   /// Covers the lane's frees with an event, and says whether it did. If not, they are done already,
@@ -92,6 +85,7 @@ class ordered_space : immovable {
     if (&own == unknown_) {
       return false;
     }
+    VRAMKIT_ASSERT(!own.captured, "no event stands for a graph");
     if (work.is_idle()) {
       own.progress.complete(own.holes->close_ticket());
       return false;
@@ -113,7 +107,7 @@ class ordered_space : immovable {
   /// Needs the context to be current, and a `relaxed_capture_scope`.
   void settle(const lane* except) {
     for (lane* other : active_) {
-      if (other != except) {
+      if (other != except && !is_kept_for_graph(*other)) {
         record_for_owned_stream(*other);
         other->progress.poll();
         if (!other->holes->empty()) {
@@ -134,9 +128,59 @@ class ordered_space : immovable {
     }
   }
 
-  /// Closes every open ticket ahead of a context-wide wait, and lists what that wait completes.
-  [[gnu::cold]] void seal(std::vector<lane_ticket>& pending) {
+  /// Ends the tails of the streams that cannot have gone: `caller`'s and this thread's default
+  /// ones. Then lists each lane's last event. Needs a `slow_scope`.
+  [[gnu::cold]] void list_last_events(const domain& caller, std::vector<CUevent>& events) {
+    for (const domain& work :
+         {caller, default_domain(CU_STREAM_LEGACY), default_domain(CU_STREAM_PER_THREAD)}) {
+      if (const auto known = by_domain_.find(work.id);
+          known != by_domain_.end() && work.has_stream() && known->second->has_unrecorded() &&
+          accepts_events(work.handle)) {
+        record(*known->second, work);
+      }
+    }
+    settle(nullptr);
+    for (const lane* known : active_) {
+      if (CUevent last = known->progress.last_event()) {
+        events.push_back(last);
+      }
+    }
+  }
+
+  /// The free bytes that graphs keep, but for those in groups, and those that no event covers.
+  struct kept_back {
+    std::size_t for_graphs = 0;
+    std::size_t unmarked = 0;
+    bool has_group = false;
+  };
+
+  [[nodiscard, gnu::cold]] kept_back count_kept_back(bool with_unmarked) const noexcept {
+    kept_back found;
+    for (const lane* known : active_) {
+      if (known->captured && !known->captured->graph->is_gone()) {
+        found.has_group = found.has_group || known->captured->is_in_group;
+        found.for_graphs += known->captured->is_in_group ? 0 : known->holes->count_bytes();
+      } else if (with_unmarked && known->has_unrecorded()) {
+        known->holes->for_each([&](const extent* hole) {
+          found.unmarked += known->holes->has_tail(*hole)
+                                ? known->holes->tail_of(*hole) * granule_bytes
+                            : hole->ticket > known->progress.recorded() ? hole->bytes()
+                                                                        : 0;
+        });
+      }
+    }
+    return found;
+  }
+
+  /// Closes every open ticket ahead of a context-wide wait, and lists what that wait completes. The
+  /// context's end completes graphs too.
+  [[gnu::cold]] void seal(std::vector<lane_ticket>& pending, bool has_ended) {
     for (lane* known : active_) {
+      if (has_ended) {
+        known->captured.reset();
+      } else if (is_kept_for_graph(*known)) {
+        continue;
+      }
       if (known->holes->tail_bytes() > 0) {
         known->holes->close_ticket();
       }
@@ -205,8 +249,9 @@ class ordered_space : immovable {
       retired_.push_back(&add_lane());
     }
     lane& opened = *retired_.back();
-    if (!is_default_stream(work.handle) && !work.is_idle()) {
+    if (work.has_stream() && !is_default_stream(work.handle)) {
       require_own_context(opened, work.handle);
+      process_wide<stream_ids>().learn(work);
     }
     by_domain_[work.id] = &opened;
     retired_.pop_back();
@@ -244,6 +289,15 @@ class ordered_space : immovable {
     erase_where(active_, retires);
     recent_.fill(unknown_);
     opened_since_sweep_ = 0;
+  }
+
+  /// Once the graph is gone, the lane becomes one whose work is all done.
+  static bool is_kept_for_graph(lane& known) noexcept {
+    if (known.captured && known.captured->graph->is_gone()) {
+      known.captured.reset();
+      known.progress.complete(known.holes->open_ticket() - 1);
+    }
+    return known.captured != nullptr;
   }
 
   static void record_for_owned_stream(lane& other) {

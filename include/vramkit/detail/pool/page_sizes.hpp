@@ -37,6 +37,11 @@ constexpr std::size_t largest_page_for(std::size_t block_bytes, std::size_t mean
   return std::min({roomy, near, std::max(block_bytes / 4, small_page_bytes)});
 }
 
+/// A graph is to keep little more than its peak, and is captured only once.
+constexpr std::size_t graph_page_bytes(std::size_t block_bytes) {
+  return std::clamp(block_bytes / 64, 2_MiB, small_page_bytes);
+}
+
 /// Whether so much lies in slivers that an arena should go on with smaller pages.
 constexpr bool is_loose(std::size_t backed_bytes, std::size_t usable_bytes) {
   return backed_bytes > usable_bytes + (backed_bytes / 24);

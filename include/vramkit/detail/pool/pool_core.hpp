@@ -1,9 +1,11 @@
 #pragma once
 
 #include <vramkit/detail/ledger/shortage.hpp>
+#include <vramkit/detail/pool/graph_sharing.hpp>
 #include <vramkit/detail/pool/misuse.hpp>
 #include <vramkit/detail/pool/observers.hpp>
 #include <vramkit/detail/pool/pool_survey.hpp>
+#include <vramkit/detail/pool/slow_frees.hpp>
 #include <vramkit/detail/pool/slow_path.hpp>
 #include <vramkit/detail/report/ledgers.hpp>
 #include <vramkit/types/pool_options.hpp>
@@ -12,7 +14,6 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
 #include <exception>
 #include <memory>
 #include <string>
@@ -75,6 +76,7 @@ class pool_core final : public account {
     } catch (const std::exception&) {
       work.capturing = true;  // for all that we know
     }
+    awaited_->note(work, context_);
     arena_set::located_block found = memory_.arenas().locate(address, likely);
     if (found.block == nullptr || found.block->requested_bytes != bytes) {
       reject_free(address, bytes, found.block);
@@ -87,7 +89,7 @@ class pool_core final : public account {
     if (work.capturing || found.block->uses != nullptr) {
       free_behind_uses(found, stream, work);
     } else if (!home.try_free(found.block, work)) {
-      free_with_event(home, found.block, work);
+      slow_frees_.with_event(home, found.block, work);
     }
   }
 
@@ -137,16 +139,14 @@ class pool_core final : public account {
     return memory_.shed(bytes, floor);
   }
 
-  [[gnu::cold]] std::size_t synchronize_and_trim(std::size_t floor) {
-    std::size_t from_attached = 0;
+  [[gnu::cold]] std::size_t synchronize_and_trim() {
+    std::size_t from_others = 0;
     if (context_.is_alive()) {
       const slow_scope scope{context_};
       memory_.synchronize();
-      const account_group attached{budget_.ledger(), this, this};
-      attached.synchronize();
-      from_attached = attached.shed(SIZE_MAX);
+      from_others = synchronize_and_shed_beside(*this, budget_.ledger());
     }
-    return from_attached + trim(SIZE_MAX, floor);
+    return from_others + trim(SIZE_MAX, kept_bytes());
   }
 
   [[gnu::cold]] void take_kept_pages() {
@@ -176,7 +176,10 @@ class pool_core final : public account {
   }
 
   /// Aborts, naming the rule, unless the whole pool is consistent. Too slow for all but tests.
-  void validate() { memory_.validate(); }
+  void validate() {
+    const std::size_t changes = groups_.changes();
+    memory_.validate([&] { return !groups_.is_empty() || groups_.changes() != changes; });
+  }
 
   [[nodiscard]] const std::string& name() const noexcept override { return name_; }
 
@@ -184,7 +187,9 @@ class pool_core final : public account {
     context_.require_same_process();
     const arena_usage usage = memory_.usage();
     pool_stats now = budget_.stats_for(usage.requested_bytes, usage.placed_bytes, usage.blocks);
-    now.graph_bytes = std::min(memory_.graph_bytes(), now.idle_bytes);
+    const pool_memory::graph_usage graphs = memory_.in_graphs();
+    now.graph_bytes = std::min(graphs.bytes, now.idle_bytes);
+    now.shared_graph_bytes = std::min(graphs.shared_bytes, now.graph_bytes);
     now.rejected_frees = rejected_frees_;
     return now;
   }
@@ -196,7 +201,7 @@ class pool_core final : public account {
 
   /// Freeing a segment waits for the device, so that is left to `synchronize`.
   std::size_t shed(std::size_t bytes) override {
-    return source().virtual_memory ? trim(bytes, kept_bytes()) : 0;
+    return source().virtual_memory ? give_back(bytes) : 0;
   }
 
   [[nodiscard]] std::size_t sheddable_bytes() const override {
@@ -208,14 +213,17 @@ class pool_core final : public account {
     return memory_.survey().largest_run_bytes;
   }
 
-  [[gnu::cold]] bool synchronize() override {
-    if (budget_.held_bytes() == 0) {
+  [[gnu::cold]] bool synchronize(wait_scope covering) override {
+    if (budget_.held_bytes() == 0 || !context_.is_alive()) {
       return false;
     }
     const slow_scope scope{context_};
-    const bool waited = memory_.synchronize();
-    return (!source().virtual_memory && trim(SIZE_MAX, kept_bytes()) > 0) || waited;
+    const bool waited =
+        covering == wait_scope::whole_context ? memory_.synchronize() : memory_.wait_for_events({});
+    return (!source().virtual_memory && give_back(SIZE_MAX) > 0) || waited;
   }
+
+  [[nodiscard]] std::size_t unmarked_bytes() const override { return memory_.unmarked_bytes(); }
 
   /// A reset ends every block, as it does those of `cudaMalloc`, but leaves mapped pages behind.
   /// The addresses stay reserved, so a stale pointer faults.
@@ -235,6 +243,7 @@ class pool_core final : public account {
   }
 
  private:
+  friend class group_state;
   friend struct pool_inspector;
 
   [[nodiscard]] bool is_checking() const noexcept { return memory_.options().checking; }
@@ -253,6 +262,7 @@ class pool_core final : public account {
     }
     const request wanted{domains_.identify(stream), round_up(bytes, granule_bytes), alignment,
                          bytes, tag};
+    awaited_->note(wanted.work, context_);
     return wanted.work.capturing || is_checking() ? place_with_uses(wanted) : place(wanted);
   }
 
@@ -285,14 +295,28 @@ class pool_core final : public account {
   [[gnu::noinline, gnu::cold]] CUdeviceptr place_with_uses(request wanted) {
     context_.require_alive();
     auto uses = std::make_unique<block_uses>(context_);
+    captured_request capture;
     if (wanted.work.capturing) {
-      uses->set().begin_in_capture(wanted.work.handle);
-      wanted.work = domain::idle();  // the graph may be launched on any stream
+      memory_.note_capture();
+      capture = {uses->set().begin_in_capture(wanted.work.handle)};
+      // The graph may be launched on any stream, so the capturing stream's holes are not for it.
+      wanted.work = is_checking() ? domain::idle() : capture.work();
+      wanted.capture = is_checking() ? nullptr : &capture;
+      capture.borrowed = groups_.find(wanted.work.id);
     }
-    const CUdeviceptr address =
-        is_checking() ? place_slowly(memory_.arenas().large(), wanted) : place(wanted);
+    const CUdeviceptr address = place_slowly(
+        is_checking() ? memory_.arenas().large() : memory_.arenas().home_for(wanted), wanted);
     memory_.arenas().locate(address).block->uses = uses.release();
     return address;
+  }
+
+  /// As `trim`, but one whose last handle has gone keeps nothing, and ends once it is empty.
+  std::size_t give_back(std::size_t bytes) {
+    const std::size_t given = trim(bytes, is_orphan() ? 0 : kept_bytes());
+    if (budget_.held_bytes() == 0) {
+      let_itself_go();
+    }
+    return given;
   }
 
   [[gnu::noinline, gnu::cold]] CUdeviceptr allocate_nothing(std::size_t bytes,
@@ -325,46 +349,11 @@ class pool_core final : public account {
     }
   }
 
-  [[gnu::noinline]] void free_with_event(arena& home, extent* block, domain work) const noexcept {
-    lane* own = nullptr;
-    try {
-      domains_.read_id(work);
-      own = &home.space().lane_of(work);
-    } catch (const foreign_stream& misuse) {
-      static_cast<void>(std::fprintf(
-          stderr, "%s, so the block that was freed on it is never reused\n", misuse.what()));
-      home.keep_for_good(block);
-      return;
-    } catch (const std::exception&) {
-      own = &home.space().unknown_lane();
-    }
-    home.free(block, *own, work);
-  }
-
   [[gnu::noinline]] void free_behind_uses(arena_set::located_block& found, stream_ref stream,
                                           const domain& work) noexcept {
-    arena& home = *found.home.mutex();
-    std::unique_ptr<block_uses> uses{std::exchange(found.block->uses, nullptr)};
-    if (!work.capturing && !is_checking() && uses->set().are_all_on(stream)) {
-      free_with_event(home, found.block, work);
+    if (!slow_frees_.behind_uses(found, stream, work)) {
       return;
     }
-    if (!uses && !insist([&] { uses = std::make_unique<block_uses>(context_); })) {
-      home.keep_for_good(found.block);
-      return;
-    }
-    const std::size_t bytes = found.block->bytes();
-    home.withdraw(found.block);
-    found.home.unlock();
-    if (!work.capturing && !is_checking() &&
-        memory_.deferred().add_to_latest(uses->set(), stream, home, found.block, bytes)) {
-      return;
-    }
-    uses->set().close(stream);
-    if (is_checking()) {
-      insist([&] { uses->set().wait_for_marks(); });
-    }
-    memory_.deferred().add(*uses, home, found.block, bytes);
     notice_reset();
     // The sanitizer must see the free before the program's next launch.
     if (is_checking() && context_.is_alive()) {
@@ -384,9 +373,12 @@ class pool_core final : public account {
 
   context_ref context_;
   domain_reader domains_{context_};
+  awaited_streams<use_set>* awaited_ = &process_wide<awaited_streams<use_set>>();
   std::string name_;
   page_budget budget_;
   pool_memory memory_;
+  slow_frees slow_frees_{context_, memory_};
+  group_captures groups_;
   observers watchers_;
   std::atomic<std::size_t> rejected_frees_{0};
   out_of_memory_callback on_out_of_memory_;

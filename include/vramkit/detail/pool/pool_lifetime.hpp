@@ -43,7 +43,8 @@ struct default_pools {
 }
 
 /// Follows the end of a pool's last handle, so that a report in progress is never the one to wait.
-/// Pages under a block that was never freed, or under unfinished work, are never taken away.
+/// Pages under a block that was never freed, or under unfinished work, are never taken away. Those
+/// that no event covers are handed on, to the user's next wait for the whole context.
 [[gnu::cold]] inline void close_pool(const std::shared_ptr<pool_core>& core) noexcept {
   core->keep_itself();
   if (core->context().in_forked_child()) {
@@ -51,7 +52,8 @@ struct default_pools {
   }
   const bool for_graphs = core->stats().graph_bytes > 0;
   if (core->budget().held_bytes() > 0) {
-    insist([&] { core->synchronize_and_trim(0); });
+    insist([&] { core->synchronize(wait_scope::own_events); });
+    insist([&] { core->trim(SIZE_MAX, 0); });
   }
   if (core->budget().held_bytes() == 0) {
     core->let_itself_go();

@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -52,7 +53,35 @@ class pool_memory {
   [[nodiscard]] std::size_t kept_bytes() const noexcept { return kept_bytes_; }
   [[nodiscard]] arena_set& arenas() noexcept { return arenas_; }
   [[nodiscard]] deferred_frees& deferred() noexcept { return deferred_; }
-  [[nodiscard]] std::size_t graph_bytes() const noexcept { return deferred_.graph_bytes(); }
+
+  /// From then on its lanes may be captures', and its pages aliases.
+  void note_capture() noexcept { has_captured_ = true; }
+
+  struct graph_usage {
+    std::size_t bytes = 0;
+    std::size_t shared_bytes = 0;  // among them
+  };
+
+  /// What is freed, and kept for graphs that still exist.
+  [[nodiscard, gnu::cold]] graph_usage in_graphs() const {
+    graph_usage found{deferred_.graph_bytes()};
+    if (has_captured_) {
+      for_each_locked([&](arena& next) {
+        const ordered_space::kept_back kept = next.space().count_kept_back(false);
+        found.bytes += kept.for_graphs;
+        found.shared_bytes = kept.has_group ? budget().shared_bytes().load() : found.shared_bytes;
+      });
+    }
+    found.bytes += found.shared_bytes;
+    return found;
+  }
+
+  /// What is freed, and comes back only with a wait for the whole context.
+  [[nodiscard, gnu::cold]] std::size_t unmarked_bytes() const {
+    std::size_t bytes = deferred_.unmarked_bytes();
+    for_each_locked([&](arena& next) { bytes += next.space().count_kept_back(true).unmarked; });
+    return bytes;
+  }
 
   [[nodiscard]] arena_usage usage() const {
     arena_usage total;
@@ -66,7 +95,7 @@ class pool_memory {
 
   /// What the pool holds, or may still take, beyond the blocks that are live or in graphs.
   [[nodiscard, gnu::cold]] std::size_t spare_bytes() const {
-    const std::size_t needed = usage().placed_bytes + graph_bytes();
+    const std::size_t needed = usage().placed_bytes + in_graphs().bytes;
     return subtract_or_zero(
         budget().held_bytes() + round_down(budget().room_to_grow().bytes, options_.source.unit),
         needed);
@@ -75,7 +104,8 @@ class pool_memory {
   [[nodiscard, gnu::cold]] free_space survey() const {
     free_space found;
     for_each_locked([&](arena& next) {
-      const std::vector<free_run> runs = free_runs(reach::after_any_wait(next.space()));
+      std::vector<free_run> runs = free_runs(reach::after_any_wait(next.space()));
+      erase_where(runs, [](const free_run& run) { return run.first->zone == group_zone; });
       for (const free_run& run : runs) {
         found.largest_run_bytes = std::max(found.largest_run_bytes, run.bytes());
       }
@@ -128,10 +158,9 @@ class pool_memory {
   }
 
   /// The same for an arena's pages that do not suit a block.
-  [[gnu::cold]] std::size_t shed_unsuited(arena& source, std::size_t wanted,
-                                          std::size_t block_bytes) {
+  [[gnu::cold]] std::size_t shed_unsuited(arena& source, std::size_t wanted, const request& block) {
     const std::lock_guard lock{shedding_};
-    return shed_from(source, {wanted, above(kept_bytes_), false, 0, block_bytes});
+    return shed_from(source, {wanted, above(kept_bytes_), {}, 0, &block});
   }
 
   /// Hands wholly idle loans back to the large arena, and says whether there were any.
@@ -143,7 +172,7 @@ class pool_memory {
     const std::size_t before = returned_loans_;
     arenas_.for_each([&](arena& source) {
       if (&source != &arenas_.large()) {
-        shed_from(source, {SIZE_MAX, SIZE_MAX, true});
+        shed_from(source, {SIZE_MAX, SIZE_MAX, page_kind::loan});
       }
     });
     return returned_loans_ != before;
@@ -165,6 +194,12 @@ class pool_memory {
       const std::lock_guard lock{shedding_};
       insist([&] { finish_departures(); });
     }
+    // The aliases of a graph that has gone serve nobody.
+    if (const std::uint64_t ended = graphs_->ended;
+        has_captured_ && ended_graphs_.exchange(ended) != ended) {
+      const std::lock_guard lock{shedding_};
+      shed_from(arenas_.large(), {SIZE_MAX, SIZE_MAX, page_kind::alias});
+    }
   }
 
   /// Gives back what went unneeded for a whole idle time.
@@ -184,6 +219,20 @@ class pool_memory {
     });
   }
 
+  /// Waits for every free so far that an event covers or can cover, and says whether there was any.
+  /// That ruins no capture. `caller` is a stream that is known to be alive, if there is one.
+  [[gnu::cold]] bool wait_for_events(const domain& caller) {
+    deferred_.release_done();
+    std::vector<CUevent> events;
+    for_each_locked([&](arena& source) { source.space().list_last_events(caller, events); });
+    for (CUevent event : events) {
+      check(cuda().event_synchronize(event), "waiting for the work behind freed blocks");
+    }
+    const bool had_deferred = deferred_.wait_for_marks();
+    deferred_.release_done();
+    return had_deferred || !events.empty();
+  }
+
   /// Waits for the work behind every free so far, and says whether there was any. The wait covers
   /// the whole context, since a free with no event may be on a stream that no longer exists.
   [[gnu::cold]] bool synchronize() {
@@ -192,7 +241,7 @@ class pool_memory {
     std::vector<lane_ticket> pending;
     for_each_locked([&](arena& source) {
       source.space().settle(nullptr);
-      source.space().seal(pending);
+      source.space().seal(pending, false);
     });
     if (pending.empty() && last_deferred == 0) {
       return false;
@@ -209,21 +258,31 @@ class pool_memory {
     deferred_.release_all();
     for_each_locked([](arena& source) {
       std::vector<lane_ticket> pending;
-      source.space().seal(pending);
+      source.space().seal(pending, true);
       source.space().complete(pending);
     });
     return_loans();
     shed(SIZE_MAX, 0);
   }
 
-  /// Checks the whole pool, while other threads may be using it.
-  void validate() {
+  /// Holds off all unmapping, so that mappings which an arena has listed stay valid.
+  [[nodiscard]] std::unique_lock<std::mutex> lock_shedding() { return std::unique_lock{shedding_}; }
+
+  /// Checks the whole pool, while other threads may be using it. A group's capture has pages that
+  /// no arena knows of.
+  template <class Predicate>
+  void validate(const Predicate& is_group_capturing) {
     const std::lock_guard lock{shedding_};
     const auto no_growth = budget().ledger().lock_growth();
     std::size_t held = 0;
+    std::set<const page*> sources;
     const auto count = [&](const page_set& pages) {
       for (const auto& [address, known] : pages) {
-        held += known.kind() == page_kind::loan ? 0 : known.bytes();
+        if (known.kind() == page_kind::alias) {
+          sources.insert(known.source().get());
+        } else if (known.kind() != page_kind::loan) {
+          held += known.bytes();
+        }
       }
     };
     count(departing_.pages);
@@ -232,7 +291,9 @@ class pool_memory {
       count(next.pages().range().pages());
       count(next.pages().leaving().pages);
     });
-    require_invariant(held == budget().held_bytes(), "the pool counts just the pages that it has");
+    held += sources.size() * options_.source.unit;
+    require_invariant(is_group_capturing() || held == budget().held_bytes(),
+                      "the pool counts just the pages that it has");
   }
 
  private:
@@ -285,8 +346,9 @@ class pool_memory {
         ++returned_loans_;
       } else {
         next.unmap_home();
+        const std::size_t own = next.own_bytes();
         check(next.release(), "giving device memory back");
-        bytes += next.bytes();
+        bytes += own;
       }
     }
     if (departing_.vacated != nullptr) {
@@ -301,7 +363,10 @@ class pool_memory {
   arena_options options_;
   std::size_t kept_bytes_;
   arena_set arenas_;
-  deferred_frees deferred_;
+  mutable deferred_frees deferred_;
+  const graph_lifetime::registry* graphs_ = &process_wide<graph_lifetime::registry>();
+  std::atomic<std::uint64_t> ended_graphs_{0};
+  std::atomic<bool> has_captured_{false};
   std::atomic<bool> has_stranded_pages_{false};
   std::mutex shedding_;  // guards the rest
   arena_departures departing_;

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <vramkit/detail/pool/ordered_space.hpp>
+#include <vramkit/detail/pool/reach.hpp>
 #include <vramkit/types/literals.hpp>
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstddef>
 #include <optional>
 
@@ -13,6 +15,7 @@ namespace detail {
 
 // Who may have a freed block, and when. Its own domain may at once, and anyone may once the work
 // ahead of the free is known to be done. In between, a stream may have it behind a wait on the GPU.
+// A capture may have its own where the graph's edges put the free first. `reach` applies this.
 
 struct arena_usage {
   std::size_t requested_bytes = 0;
@@ -28,82 +31,18 @@ struct reuse_rules {
   std::size_t lanes_divisor;
   /// Whether a stream that allocates in long bursts takes over the settled holes.
   bool inherits;
+  /// Whether, within a capture, a block goes back only to the stream that freed it. Programs for
+  /// the frameworks count on that, and join a side stream only to the stream that owns the block.
+  bool captures_keep_to_streams;
 
-  static constexpr reuse_rules tightest() noexcept { return {16, 0, true}; }
+  static constexpr reuse_rules tightest() noexcept { return {16, 0, true, false}; }
   /// A wait for the latest frees would put the streams in single file, and one for older frees
   /// hardly delays anyone. What a busy stream inherits is out of the others' reach.
-  static constexpr reuse_rules for_overlap() noexcept { return {8, 4, false}; }
+  static constexpr reuse_rules for_overlap() noexcept { return {8, 4, false, true}; }
 
   [[nodiscard]] constexpr std::size_t spared_deferred_bytes(std::size_t held) const noexcept {
     return std::max(64_MiB, held / deferred_divisor);
   }
-};
-
-/// The holes that one request may use. Valid while its arena stays locked.
-class reach {
- public:
-  /// The settled holes and those of `own`, if given. With a `waiter`, also those that it can wait
-  /// for, in lanes that freed before `spared_from`.
-  explicit reach(ordered_space& space, const lane* own = nullptr, CUstream waiter = nullptr,
-                 std::size_t spared_from = SIZE_MAX) noexcept
-      : space_{&space}, own_{own}, waiter_{waiter}, spared_from_{spared_from} {}
-
-  /// Every hole, for surveys. Nothing may be taken through it.
-  static reach after_any_wait(ordered_space& space) noexcept {
-    reach all{space};
-    all.any_wait_ = true;
-    return all;
-  }
-
-  /// The same terms, once the arena has been unlocked and the domain may have another lane.
-  [[nodiscard]] reach for_lane(const lane& own) const noexcept {
-    return reach{*space_, &own, waiter_, spared_from_};
-  }
-
-  [[nodiscard]] ordered_space& space() const noexcept { return *space_; }
-
-  [[nodiscard]] bool includes(const extent* hole) const noexcept {
-    if (hole == nullptr || !hole->is_hole() || hole->owner == space_->gaps().id()) {
-      return false;
-    }
-    if (any_wait_ || !is_foreign(*hole)) {
-      return true;
-    }
-    const lane& owner = space_->lane_of(*hole);
-    return waiter_ != nullptr && hole->ticket <= owner.progress.recorded() &&
-           owner.freed_at < spared_from_;
-  }
-
-  /// Visits every hole that it includes, and perhaps others.
-  template <class Visitor>
-  void for_each_candidate(const Visitor& visit) const {
-    space_->settled().for_each(visit);
-    for (const lane* known : space_->lanes()) {
-      if (known == own_ || waiter_ != nullptr || any_wait_) {
-        known->holes->for_each(visit);
-      }
-    }
-  }
-
-  /// Queues the wait that must come before any use of the hole.
-  void wait_for(const extent& hole) const {
-    VRAMKIT_ASSERT(!any_wait_ && includes(&hole), "only a hole within reach is taken");
-    if (is_foreign(hole)) {
-      space_->lane_of(hole).progress.order_before(waiter_, hole.ticket);
-    }
-  }
-
- private:
-  [[nodiscard]] bool is_foreign(const extent& hole) const noexcept {
-    return hole.owner != space_->settled().id() &&
-           (own_ == nullptr || hole.owner != own_->holes->id());
-  }
-
-  ordered_space* space_;
-  const lane* own_;
-  CUstream waiter_;
-  std::size_t spared_from_;
-  bool any_wait_ = false;
 };
 
 /// Applies the rules in one arena, under its lock. Owns only its count of recent calls.
@@ -128,7 +67,8 @@ class reuse_policy {
                           ? work.handle == own.last_handle && &own == allocating_
                           : work.id == own.id;
     return same && own.frees_before_event > 0 && (work.owner == nullptr || own.kept_stream) &&
-           !is_clear_out(usage.blocks) && !would_pin_a_page(block.address, usage, backed_bytes) &&
+           !must_leave_no_tail(usage.blocks) &&
+           !would_pin_a_page(block.address, usage, backed_bytes) &&
            own.holes->tail_has_room(block, max_tail_bytes(usage.placed_bytes - block.bytes()));
   }
 
@@ -142,8 +82,16 @@ class reuse_policy {
 
   /// Whether the next free is the last of many. It leaves no tail, so that `trim` finds everything.
   [[nodiscard]] bool is_clear_out(std::size_t live_blocks) const noexcept {
-    return live_blocks == 1 && frees_ - frees_when_empty_ >= 16;
+    return live_blocks == 1 && frees_ - frees_when_empty_ >= clear_out_frees;
   }
+
+  /// Nor does the last of a few, unless frees come so fast that events would take most of the time.
+  [[nodiscard]] bool must_leave_no_tail(std::size_t live_blocks) const noexcept {
+    return is_clear_out(live_blocks) || (live_blocks == 1 && is_leisurely_);
+  }
+
+  /// Follows growth: what the arena could come to hold.
+  void set_capacity(std::size_t bytes) noexcept { capacity_ = bytes; }
 
   /// Follows a free that did not join a tail at once. An event costs more than all the rest of a
   /// free, so a hot lane goes without unless it `must_record`. But a tail is lost to other streams
@@ -177,7 +125,16 @@ class reuse_policy {
   /// eight.
   [[gnu::noinline]] void record(lane& own, const domain& work) noexcept {
     constexpr unsigned frees_per_event = 128;
-    if (space_->record(own, work)) {
+    const bool is_timed = own.hot && frees_ - frees_when_empty_ < clear_out_frees;
+    if (is_timed) {
+      is_leisurely_ = clock::now() - last_record_ > leisurely_pace * (frees_ - frees_at_record_);
+    }
+    const bool recorded = space_->record(own, work);
+    frees_at_record_ = frees_;
+    if (is_timed) {
+      last_record_ = clock::now();  // so that the events' own time does not count
+    }
+    if (recorded) {
       if (!own.hot &&
           ++own.eager_frees >> std::min<std::size_t>(space_->hot_lanes() / 8, 24) >= 64) {
         space_->make_hot(own);
@@ -202,6 +159,7 @@ class reuse_policy {
 
   /// A withheld extent from one hole that needs no wait, or null. Splits off up to two extents.
   extent* take_fit(lane& own, std::size_t bytes, std::size_t alignment, zone_list zones) noexcept {
+    VRAMKIT_ASSERT(!own.captured, "a capture's holes are not all within its reach");
     extent* taken = space_->extents().take_fit(*own.holes, bytes, alignment, zones);
     return taken != nullptr
                ? taken
@@ -212,7 +170,7 @@ class reuse_policy {
   /// and it finds nothing new while all the holes are this lane's, and so merged.
   [[nodiscard]] bool is_worth_a_search(const lane& own) const noexcept {
     const auto has_holes = [&](const lane* other) {
-      return other != &own && !other->holes->empty();
+      return other != &own && !other->captured && !other->holes->empty();
     };
     return for_large_blocks_ ||
            (frees_ - frees_at_search_ >= runs_at_search_ &&
@@ -231,7 +189,7 @@ class reuse_policy {
                                                         bool pressed,
                                                         std::size_t backed_bytes) const {
     const std::size_t allowance = pressed ? 0 : std::max(64_MiB, backed_bytes / 64);
-    if (work.is_idle() || bytes_behind_other_work(own) <= allowance ||
+    if (!work.has_stream() || bytes_behind_other_work(own) <= allowance ||
         !accepts_events(work.handle)) {
       return {};
     }
@@ -241,21 +199,29 @@ class reuse_policy {
   }
 
   /// Where streams share small pages, a new one is anyone's, or each would come to have its own.
+  /// So is a capture's, which is to keep only what it uses.
   [[nodiscard]] hole_list& owner_of_new_pages(const lane& own) const noexcept {
     const bool has_several_domains = space_->lanes().size() > 2;
-    return !for_large_blocks_ && has_several_domains ? space_->settled() : *own.holes;
+    return own.captured || (!for_large_blocks_ && has_several_domains) ? space_->settled()
+                                                                       : *own.holes;
   }
 
  private:
+  using clock = std::chrono::steady_clock;
+
   static constexpr std::size_t long_burst = 6;  // in allocations
+  static constexpr std::size_t clear_out_frees = 16;
+  static constexpr std::chrono::duration<std::size_t, std::nano> leisurely_pace{1200};  // a free
 
   /// A large block's pages are no larger than itself, so its tail pins in proportion to its bytes.
   /// Among several lanes, only what is in use beyond the low point of this one's turn counts: a
-  /// stream that has freed what it took leaves no tail for the next to do without.
+  /// stream that has freed what it took leaves no tail for the next to do without. And no
+  /// request waits for another stream's tail, so it is small beside the room that is left.
   [[nodiscard]] std::size_t max_tail_bytes(std::size_t placed_bytes) const noexcept {
     const std::size_t gained =
         for_large_blocks_ ? subtract_or_zero(placed_bytes, least_placed_) : 0;
-    return std::max(1_MiB, (is_alone_ ? placed_bytes : gained) / 4);
+    return std::max(1_MiB, std::min((is_alone_ ? placed_bytes : gained) / 4,
+                                    subtract_or_zero(capacity_, placed_bytes) / 32));
   }
 
   /// But each small block may pin a page of its own. So while most pages are idle, the tail is kept
@@ -294,7 +260,7 @@ class reuse_policy {
     for (std::size_t spared = 0; spared < bytes;) {
       const lane* latest = nullptr;
       for (const lane* other : space_->lanes()) {
-        if (other != &own && other->freed_at < from &&
+        if (other != &own && !other->captured && other->freed_at < from &&
             (latest == nullptr || other->freed_at > latest->freed_at)) {
           latest = other;
         }
@@ -313,6 +279,8 @@ class reuse_policy {
   const lane* allocating_ = nullptr;
   std::size_t frees_ = 0;
   std::size_t frees_when_empty_ = 0;
+  std::size_t capacity_ = 0;
+  bool is_leisurely_ = true;
   bool is_alone_ = false;  // whether one lane has made all the recent frees
   std::array<std::uint64_t, 4> tail_pages_{};
   std::size_t burst_credit_ = 0;  // by how much recent bursts were longer than `long_burst`
@@ -320,6 +288,8 @@ class reuse_policy {
   std::size_t least_placed_ = SIZE_MAX;  // since then
   std::size_t frees_at_search_ = 0;
   std::size_t runs_at_search_ = 0;
+  std::size_t frees_at_record_ = 0;
+  clock::time_point last_record_;
   reuse_rules rules_;
   bool for_large_blocks_;
 };

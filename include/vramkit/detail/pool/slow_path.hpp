@@ -15,9 +15,8 @@ namespace detail {
 /// Needs a `slow_scope`, and no arena locked.
 class slow_path final : room_taker {
  public:
-  /// A request from a capturing stream never waits, since that would ruin its capture.
   slow_path(const account& pool, pool_memory& memory, arena& home, const request& wanted) noexcept
-      : room_taker{&pool, !wanted.work.is_idle(), &pool},
+      : room_taker{&pool, true, &pool},
         pool_{&pool},
         memory_{&memory},
         home_{&home},
@@ -124,7 +123,7 @@ class slow_path final : room_taker {
     }
     arena& large = memory_->arenas().large();
     const std::size_t unit = memory_->options().source.unit;
-    const request loan{wanted_.work, unit, unit, 0};
+    const request loan{wanted_.work.has_stream() ? wanted_.work : domain::idle(), unit, unit, 0};
     CUdeviceptr lent = 0;
     if (hole_search search{large, loan, false};
         large.lent_bytes() < memory_->kept_bytes() && join_anywhere(search)) {
@@ -168,7 +167,8 @@ class slow_path final : room_taker {
       if (&next == home_) {
         home_bytes = next.pages().bytes();
       } else {
-        idle_elsewhere += next.pages().bytes() - next.lent_bytes() - next.usage().placed_bytes;
+        idle_elsewhere +=
+            subtract_or_zero(next.pages().bytes(), next.lent_bytes() + next.usage().placed_bytes);
       }
     });
     const std::size_t held = memory_->budget().held_bytes();
@@ -179,7 +179,8 @@ class slow_path final : room_taker {
     const bool is_worth_a_page =
         raises_peak && held < 1_GiB &&
         idle_elsewhere > std::max(memory_->options().source.unit, held / 32);
-    if (!is_mapped() || !(is_much || is_worth_a_page || (raises_peak && has_unsuited_pages_)) ||
+    if (!is_mapped() || missing == 0 ||
+        !(is_much || is_worth_a_page || (raises_peak && has_unsuited_pages_)) ||
         !could_ever_fit()) {
       return;
     }
@@ -192,16 +193,19 @@ class slow_path final : room_taker {
   }
 
   bool shed_unsuited_pages(std::size_t bytes) {
-    return has_unsuited_pages_ && memory_->shed_unsuited(*home_, bytes, wanted_.bytes) > 0;
+    return has_unsuited_pages_ && memory_->shed_unsuited(*home_, bytes, wanted_) > 0;
   }
 
   [[nodiscard, gnu::cold]] bool could_ever_fit() const {
     const page_budget& budget = memory_->budget();
-    const std::size_t needed =
-        memory_->usage().placed_bytes + memory_->graph_bytes() + wanted_.bytes;
-    return needed <= budget.limit().value_or(SIZE_MAX) &&
-           wanted_.bytes <=
-               memory_->spare_bytes() + account_group{budget.ledger(), nullptr, pool_}.idle_bytes();
+    // What a capture reuses counts among the graphs' bytes.
+    const std::size_t added =
+        wanted_.capture != nullptr && is_mapped() ? missing_bytes_ : wanted_.bytes;
+    const std::size_t needed = memory_->usage().placed_bytes + memory_->in_graphs().bytes + added;
+    return wanted_.borrowed() != nullptr ||
+           (needed <= budget.limit().value_or(SIZE_MAX) &&
+            added <= memory_->spare_bytes() +
+                         account_group{budget.ledger(), nullptr, pool_}.idle_bytes());
   }
 
   [[nodiscard]] bool is_hopeless(const lack_of_room& /*lack*/,
@@ -230,7 +234,7 @@ class slow_path final : room_taker {
     return (has_waited() || !is_mapped() || is_small()) && memory_->shed(lack.missing_bytes, 0) > 0;
   }
 
-  bool wait_for_own_work() override { return memory_->synchronize(); }
+  bool wait_for_own_work() override { return memory_->wait_for_events(wanted_.work); }
 
   const account* pool_;
   pool_memory* memory_;

@@ -3,6 +3,7 @@
 #include <vramkit/detail/erase_where.hpp>
 #include <vramkit/detail/pages/window.hpp>
 #include <vramkit/detail/pool/free_runs.hpp>
+#include <vramkit/detail/pool/request.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -27,11 +28,13 @@ class stitcher {
   stitcher(ordered_space& space, const mapped_range& range, std::size_t unit, departures& leaving)
       : space_{&space}, range_{&range}, unit_{unit}, leaving_{&leaving} {}
 
-  /// A withheld extent of `bytes`, or null if no further window is to be had. `idle` holds
+  /// A withheld extent for the block, or null if no further window is to be had. `idle` holds
   /// enough. Needs the context to be current, and a `relaxed_capture_scope`.
-  extent* stitch(const reach& usable, std::vector<idle_page>& idle, std::size_t bytes) {
+  extent* stitch(const reach& usable, std::vector<idle_page>& idle, const request& wanted) {
+    const std::size_t bytes = wanted.bytes;
     choice chosen = find_window(idle, bytes);
-    if (chosen.bytes < bytes && !(evict_windows(chosen.through) && complete(chosen, idle, bytes))) {
+    if (chosen.bytes < bytes && !((evict_windows(chosen.through) || wanted.capture != nullptr) &&
+                                  complete(chosen, idle, bytes))) {
       return nullptr;
     }
     const std::vector<free_run> stretches = join_neighbours(std::move(chosen.pages));
@@ -82,6 +85,21 @@ class stitcher {
     });
   }
 
+  /// Lists each page's mappings in windows, in the order of `pages`.
+  [[nodiscard, gnu::cold]] std::vector<std::vector<page_mapping*>> mappings_of(
+      const std::vector<idle_page>& pages) const {
+    const page_index index{pages};
+    std::vector<std::vector<page_mapping*>> found(pages.size());
+    for (const cached_window& known : windows_) {
+      for (const window::slot& slot : known.mapping.slots()) {
+        if (index.find(slot.shown) != nullptr) {
+          found[slot.shown->place_in_list()].push_back(&*slot.mapping);
+        }
+      }
+    }
+    return found;
+  }
+
   void validate() const {
     for (const cached_window& known : windows_) {
       for (const window::slot& slot : known.mapping.slots()) {
@@ -98,6 +116,14 @@ class stitcher {
 
     void forget_finished_uses() noexcept {
       erase_where(uses, [](lane_ticket use) { return use.is_done(); });
+    }
+
+    [[nodiscard]] bool is_in_graph() const noexcept {
+      bool found = false;
+      for (const lane_ticket use : uses) {
+        found = found || (use.on->captured && !use.is_done());
+      }
+      return found;
     }
 
     bool is_unused() {
@@ -210,12 +236,13 @@ class stitcher {
     return total;
   }
 
-  /// Keeps the windows to a few times the pages. False if too many are still in use for that.
+  /// Keeps the windows to a few times the pages. False if too many are still in use for that. Those
+  /// of graphs do not count, since a graph would otherwise keep more memory for good.
   [[gnu::cold]] bool evict_windows(const cached_window* spared) {
     const std::size_t allowed = (4 * range_->pages().size()) + 64;
     std::size_t slots = 0;
     for (const cached_window& known : windows_) {
-      slots += known.mapping.slots().size();
+      slots += known.is_in_graph() ? 0 : known.mapping.slots().size();
     }
     while (slots > allowed) {
       auto oldest = windows_.end();

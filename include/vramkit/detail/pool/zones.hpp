@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vramkit/detail/placement/extent.hpp>
+#include <vramkit/detail/pool/request.hpp>
 #include <vramkit/types/literals.hpp>
 
 #include <algorithm>
@@ -19,9 +20,13 @@ namespace detail {
 //   2     from 32       up to 16, or 32 in a large pool, and made only for blocks from 64
 //   3     from 128      up to 64, and made only for blocks from 2,048
 //   4     any           the pool's kept pages, which pin nothing since they never go back
+//   5     a graph's     small, since all that a graph touches is pinned for as long as it exists
+//   6     a group's     aliases of the group's pages, which serve only the capture that mapped them
 
 inline constexpr unsigned kept_zone = 4;
-static_assert(kept_zone < zone_count);
+inline constexpr unsigned graph_zone = 5;
+inline constexpr unsigned group_zone = 6;
+static_assert(group_zone < zone_count);
 
 /// The highest zone that a block may always use.
 constexpr unsigned class_of(std::size_t bytes) noexcept {
@@ -45,16 +50,17 @@ class zone_policy {
   zone_policy(bool is_zoned, bool has_kept_pages) noexcept
       : is_zoned_{is_zoned}, has_kept_pages_{has_kept_pages} {}
 
-  [[nodiscard]] unsigned zones() const noexcept {
-    return is_zoned_ ? kept_zone + (has_kept_pages_ ? 1 : 0) : 1;
-  }
+  [[nodiscard]] unsigned zones() const noexcept { return is_zoned_ ? zone_count : 1; }
 
   /// In the order in which to try them.
-  [[nodiscard]] zone_list zones_for(std::size_t bytes) const noexcept {
+  [[nodiscard]] zone_list zones_for(const request& wanted) const noexcept {
     if (!is_zoned_) {
       return {0};
     }
-    zone_list allowed = usual_zones(class_of(bytes));
+    zone_list allowed =
+        wanted.capture == nullptr
+            ? usual_zones(class_of(wanted.bytes))
+            : zone_list{wanted.capture->borrowed != nullptr ? group_zone : graph_zone};
     if (has_kept_pages_) {
       allowed.push_front(kept_zone);
     }
@@ -64,7 +70,7 @@ class zone_policy {
   /// For a request that would otherwise fail.
   [[nodiscard]] zone_list all_zones() const noexcept {
     zone_list all{0};
-    for (unsigned zone = 1; zone < zones(); ++zone) {
+    for (unsigned zone = 1; zone < std::min(zones(), group_zone); ++zone) {
       all.push_back(zone);
     }
     return all;
@@ -103,7 +109,7 @@ class zone_policy {
     const std::size_t sign = is_new ? 1 : SIZE_MAX;
     for (unsigned limit = class_of(block.bytes()); limit < up_to_.size(); ++limit) {
       up_to_[limit].bytes += sign * block.bytes();
-      if (block.owner == extent::live && block.zone > limit && block.zone != kept_zone) {
+      if (block.owner == extent::live && block.zone > limit && block.zone < kept_zone) {
         up_to_[limit].islands +=
             sign * (1 - is_up_to(limit, block.before) - is_up_to(limit, block.after));
       }

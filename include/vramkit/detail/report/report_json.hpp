@@ -110,6 +110,7 @@ inline constexpr int report_format_version = 1;
       .number("rounding_bytes", pool.stats.rounding_bytes)
       .number("idle_bytes", pool.stats.idle_bytes)
       .number("graph_bytes", pool.stats.graph_bytes)
+      .number("shared_graph_bytes", pool.stats.shared_graph_bytes)
       .number("held_bytes", pool.stats.held_bytes)
       .number("peak_held_bytes", pool.stats.peak_held_bytes)
       .number("live_blocks", pool.stats.live_blocks)

@@ -76,10 +76,15 @@ class report_table {
   return pool.name.empty() ? "pool" : concat({"pool \"", printable(pool.name), "\""});
 }
 
-/// What is no term of the table's sum: the pool's peak, and its tags.
+/// What is no term of the table's sum: the pool's peak, its graphs and its tags.
 [[gnu::cold]] inline std::string describe_use(const pool_line& pool) {
   std::string text =
       concat({label_of(pool), " held at most ", format_bytes(pool.stats.peak_held_bytes), "\n"});
+  if (pool.stats.graph_bytes != 0) {
+    text += concat({"  graphs keep ", format_bytes(pool.stats.graph_bytes),
+                    " of what is idle, of which groups share ",
+                    format_bytes(pool.stats.shared_graph_bytes), "\n"});
+  }
   for (const tag_usage& tag : pool.tags) {
     text += concat({"  tag \"", printable(tag.name), "\": ", format_bytes(tag.in_use_bytes),
                     " in use, at most ", format_bytes(tag.peak_bytes), "\n"});

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <vramkit/detail/pool/pool_memory.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdio>
+#include <exception>
+#include <memory>
+#include <utility>
+
+VRAMKIT_NAMESPACE_BEGIN
+namespace detail {
+
+/// The frees that cannot simply join a lane's tail. Owns nothing.
+class slow_frees {
+ public:
+  slow_frees(const context_ref& context, pool_memory& memory)
+      : context_{context}, memory_{&memory} {}
+
+  /// With the arena locked.
+  [[gnu::noinline]] void with_event(arena& home, extent* block, domain work) const noexcept {
+    lane* own = nullptr;
+    try {
+      domains_.read_id(work);
+      own = &home.space().lane_of(work);
+    } catch (const foreign_stream& misuse) {
+      static_cast<void>(std::fprintf(
+          stderr, "%s, so the block that was freed on it is never reused\n", misuse.what()));
+      home.keep_for_good(block);
+      return;
+    } catch (const std::exception&) {
+      own = &home.space().unknown_lane();
+    }
+    home.free(block, *own, work);
+  }
+
+  /// For a block with a `use_set`, or on a capturing stream. Says whether it has been deferred, and
+  /// then has unlocked the arena.
+  bool behind_uses(arena_set::located_block& found, stream_ref stream,
+                   const domain& work) const noexcept {
+    arena& home = *found.home.mutex();
+    const bool is_checking = memory_->options().checking;
+    std::unique_ptr<block_uses> uses{std::exchange(found.block->uses, nullptr)};
+    if (!work.capturing && !is_checking && uses->set().are_all_on(stream)) {
+      with_event(home, found.block, work);
+      return false;
+    }
+    if (!uses && !insist([&] { uses = std::make_unique<block_uses>(context_); })) {
+      home.keep_for_good(found.block);
+      return false;
+    }
+    const std::size_t bytes = found.block->bytes();
+    home.withdraw(found.block);
+    found.home.unlock();
+    if (!is_checking && (work.capturing ? within_capture(uses->set(), stream, home, found.block)
+                                        : memory_->deferred().add_to_latest(
+                                              uses->set(), stream, home, found.block, bytes))) {
+      return false;
+    }
+    uses->set().close(stream);
+    if (is_checking) {
+      insist([&] { uses->set().wait_for_marks(); });
+    }
+    memory_->deferred().add(*uses, home, found.block, bytes);
+    return true;
+  }
+
+ private:
+  [[gnu::cold]] static bool within_capture(const use_set& uses, stream_ref stream, arena& home,
+                                           extent* block) noexcept {
+    try {
+      const std::optional<capture_position> end = uses.end_in_capture(stream.get());
+      if (end) {
+        const arena_lock locked{home};
+        home.put_back(block, *end);
+      }
+      return end.has_value();
+    } catch (const std::exception&) {
+      return false;  // then it waits for the graph's end
+    }
+  }
+
+  context_ref context_;
+  domain_reader domains_{context_};
+  pool_memory* memory_;
+};
+
+}  // namespace detail
+VRAMKIT_NAMESPACE_END

@@ -1,0 +1,113 @@
+// Programs that capture again and again, and never ask the pool to wait or to trim.
+
+#include <support/capturing.hpp>
+#include <support/rounds.hpp>
+#include <vramkit/graph_group.hpp>
+#include <vramkit/stream.hpp>
+
+#include <malloc.h>
+
+#include <cstdlib>
+#include <functional>
+#include <string>
+
+namespace {
+
+using namespace vramkit::literals;
+using namespace vramkit_test;
+
+class GraphLoop : public capturing, public testing::WithParamInterface<std::string> {
+ protected:
+  [[nodiscard]] vramkit::stream_ref stream() const {
+    if (GetParam() == "owning") {
+      return owning_;
+    }
+    return GetParam() == "plain" ? a : CU_STREAM_PER_THREAD;
+  }
+
+  /// Updates the executable, or makes it, and runs it.
+  void run(const graph& next) {
+    CUgraphExecUpdateResultInfo outcome{};
+    if (replay_) {
+      must(VRAMKIT_DRIVER(cuGraphExecUpdate_v2)(replay_.get(), next.get(), &outcome));
+    } else {
+      replay_ = instantiate(next);
+    }
+    launch(replay_, stream().get());
+    must(VRAMKIT_DRIVER(cuStreamSynchronize)(stream().get()));
+  }
+
+  void use_scratch() const {
+    free(stream(), filled(stream(), 2_MiB));
+    free(stream(), filled(stream(), 64_KiB));
+  }
+
+  void expect_no_growth(const std::function<void()>& turn) {
+    const char* asked = std::getenv("VRAMKIT_GRAPH_TURNS");  // NOLINT(concurrency-mt-unsafe)
+    const std::size_t turns = asked != nullptr ? std::stoul(asked) : rounds(1000);
+    std::size_t host_bytes = 0;
+    for (std::size_t i = 0; i < turns; ++i) {
+      host_bytes = i == turns / 2 ? mallinfo2().uordblks : host_bytes;
+      turn();
+    }
+    // The driver reports each graph's end a little late, so a few turns' blocks may be held at
+    // once.
+    EXPECT_LE(pool.stats().peak_held_bytes, 64_MiB);
+    EXPECT_LE(mallinfo2().uordblks, host_bytes + 4_MiB);
+    replay_.reset();
+    EXPECT_TRUE(empties());
+  }
+
+ private:
+  vramkit::stream owning_;
+  executable replay_{nullptr, nullptr};
+};
+
+TEST_P(GraphLoop, WithAnOlderBlockFreedInEachCapture) {
+  expect_no_growth([&] {
+    const block older = filled(stream(), 2_MiB);
+    begin_capture(stream().get());
+    use_scratch();
+    free(stream(), older);
+    run(finish_capture(stream().get()));
+  });
+}
+
+TEST_P(GraphLoop, InAGroupWithAnOutput) {
+  const vramkit::graph_group group{pool};
+  block output;
+  expect_no_growth([&] {
+    const auto body = [&] {
+      use_scratch();
+      output = filled(stream(), 4_KiB);
+    };
+    run({group.capture(stream(), body), VRAMKIT_DRIVER(cuGraphDestroy)});
+    free(stream(), output);
+  });
+}
+
+TEST_P(GraphLoop, WithCapturesThatFailOnAStreamThatThePoolNeverSeesOutsideThem) {
+  expect_no_growth([&] {
+    begin_capture(stream().get());
+    const block scratch = filled(stream(), 256_KiB);
+    ASSERT_NE(VRAMKIT_DRIVER(cuStreamSynchronize)(stream().get()), CUDA_SUCCESS);
+    free(stream(), scratch);
+    ASSERT_FALSE(end_capture(stream().get()));
+  });
+}
+
+TEST_P(GraphLoop, WithAnOlderBlockFreedInEachCaptureThatFails) {
+  expect_no_growth([&] {
+    const block older = filled(stream(), 2_MiB);
+    begin_capture(stream().get());
+    ASSERT_NE(VRAMKIT_DRIVER(cuStreamSynchronize)(stream().get()), CUDA_SUCCESS);
+    free(stream(), older);
+    ASSERT_FALSE(end_capture(stream().get()));
+    must(VRAMKIT_DRIVER(cuStreamSynchronize)(stream().get()));
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Streams, GraphLoop, testing::Values("plain", "owning", "per_thread"),
+                         [](const auto& test) { return test.param; });
+
+}  // namespace
