@@ -49,9 +49,9 @@ class GraphLoop : public capturing, public testing::WithParamInterface<std::stri
     for (std::size_t i = 0; i < turns; ++i) {
       host_bytes = i == turns / 2 ? mallinfo2().uordblks : host_bytes;
       turn();
+      // The driver reports each graph's end from its own thread, which a busy host may hold up.
+      ASSERT_TRUE(soon([this] { return pool.stats().graph_bytes <= 32_MiB; }));
     }
-    // The driver reports each graph's end a little late, so a few turns' blocks may be held at
-    // once.
     EXPECT_LE(pool.stats().peak_held_bytes, 64_MiB);
     EXPECT_LE(mallinfo2().uordblks, host_bytes + 4_MiB);
     replay_.reset();

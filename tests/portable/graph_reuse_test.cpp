@@ -54,6 +54,7 @@ TEST_F(GraphReuse, AChainCostsItsPeakWhateverItsSizes) {
 
 TEST_F(GraphReuse, NorDoesItSpreadOverWhatEarlierWorkAndGraphsHaveLeft) {
   free(a, filled(a, 1_GiB));
+  must(VRAMKIT_DRIVER(cuStreamSynchronize)(a));
   begin_capture(a);
   free(a, filled(a, 1_GiB));
   ASSERT_TRUE(end_capture(a));

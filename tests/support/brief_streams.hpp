@@ -62,6 +62,7 @@ class brief_streams {
       result.gauges[2].read(batch + 1, chosen_->live_events());
     }
     pool_.deallocate(CU_STREAM_LEGACY, resident, 1);
+    pool_.synchronize_and_trim();  // nothing else covers a destroyed stream's tail
     return result;
   }
 

@@ -133,11 +133,13 @@ TEST_F(Ordering, ANewStreamOnADestroyedOnesHandleDoesNotOvertakeItsWork) {
   }
 }
 
-TEST_F(Ordering, TheLastTryWaitsForADestroyedStreamsTail) {
+TEST_F(Ordering, ADestroyedStreamsTailIsKeptUntilTheUserWaits) {
   pool = make_pool(2_MiB);
   make_hot(a.get());
   occupy_and_free(a.get(), 512_KiB);
   a.reset();
+  EXPECT_THROW(occupy_and_free(b.get(), 2_MiB), vramkit::out_of_memory);
+  pool.synchronize_and_trim();
   occupy_and_free(b.get(), 2_MiB);
 }
 
