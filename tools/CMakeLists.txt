@@ -35,6 +35,11 @@ if(TARGET vramkit-replay)
     VRAMKIT_BUILT_SIM_DIR="$<PATH:RELATIVE_PATH,$<TARGET_FILE_DIR:vramkit_sim_cuda>,$<TARGET_FILE_DIR:vramkit-replay>>")
 
   if(VRAMKIT_INSTALL)
+    # CMake would forget a library that .ci/configure has unpacked inside the project.
+    cmake_path(GET LIBCSV_LIBRARY PARENT_PATH csv_dir)
+    if(NOT csv_dir IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+      set_property(TARGET vramkit-replay APPEND PROPERTY INSTALL_RPATH "${csv_dir}")
+    endif()
     # Optional, so that installing everything still needs no build.
     install(TARGETS vramkit-replay RUNTIME COMPONENT replay OPTIONAL)
     install(TARGETS vramkit_sim_cuda vramkit_sim_nvml

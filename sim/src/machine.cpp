@@ -102,7 +102,7 @@ void refuse_forbidden_call(machine& sim, const char* name) {
 }
 
 void build_devices(machine& sim, const machine_config& config) {
-  sim.largest_reservation_bytes = config.largest_reservation_bytes;
+  sim.reservable_bytes = config.reservable_bytes;
   sim.devices = std::vector<device>(config.devices.size());
   for (std::size_t index = 0; index < sim.devices.size(); ++index) {
     device& card = sim.devices[index];

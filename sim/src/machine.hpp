@@ -179,7 +179,7 @@ struct machine {
 
   bool initialized = false;
   bool forked_after_init = false;
-  std::size_t largest_reservation_bytes = 0;
+  std::size_t reservable_bytes = 0;
   std::vector<device> devices;
   nvml_config nvml;
   std::size_t nvml_users = 0;

@@ -119,7 +119,8 @@ CUresult cuMemAddressReserve(CUdeviceptr* address, std::size_t bytes, std::size_
             CUDA_ERROR_NOT_SUPPORTED);
     require(address != nullptr && bytes != 0 && bytes % page_bytes == 0 &&
             (alignment & (alignment - 1)) == 0 && flags == 0);
-    require(bytes <= sim.largest_reservation_bytes, CUDA_ERROR_OUT_OF_MEMORY);
+    require(bytes <= sim.reservable_bytes - sim.live.reserved_address_bytes,
+            CUDA_ERROR_OUT_OF_MEMORY);
     *address = take_addresses(sim, bytes, std::max(alignment, page_bytes));
     sim.reservations.emplace(*address, bytes);
     sim.live.reserved_address_bytes += bytes;

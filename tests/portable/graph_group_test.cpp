@@ -105,6 +105,48 @@ TEST_F(GraphGroup, SmallTemporariesAreSharedAndLargeOutputsAreNot) {
   }
 }
 
+TEST_F(GraphGroup, SmallOutputsBetweenTemporariesLieTogether) {
+  const vramkit::graph_group group{pool};
+  std::vector<block> outputs;
+  std::vector<graph> graphs;
+  const auto body = [&] {
+    std::vector<block> temporaries;
+    for (int layer = 0; layer < 50; ++layer) {
+      temporaries.push_back(filled(a, 2_MiB));
+      outputs.push_back(filled(a, 4_KiB));
+    }
+    for (const block temporary : temporaries) {
+      free(a, temporary);
+    }
+  };
+  for (int i = 0; i < 4; ++i) {
+    graphs.emplace_back(group.capture(a, body), VRAMKIT_DRIVER(cuGraphDestroy));
+  }
+  EXPECT_LE(held_after_trim(), 102_MiB + (4 * 2_MiB));
+  for (const block output : outputs) {
+    free(a, output);
+  }
+}
+
+TEST_F(GraphGroup, APoolWithKeptPagesTrimsDownToThem) {
+  vramkit::pool_options options;
+  options.kept_bytes = 16_MiB;
+  pool = vramkit::pool::create(options);
+  std::vector<bucket> buckets;
+  buckets.push_back(capture(vramkit::graph_group{pool}, 64_MiB));
+  drop_last(buckets);
+  EXPECT_TRUE(soon([this] { return held_after_trim() == 16_MiB; }));
+}
+
+TEST_F(GraphGroup, AStreamThatOnlyTheGroupHasSeenGivesAnOlderBlockBack) {
+  const vramkit::graph_group group{pool};
+  const block older = filled(b, 32_MiB);
+  order_streams(b, a);
+  VRAMKIT_DRIVER(cuGraphDestroy)(group.capture(a, [&] { free(a, older); }));
+  VRAMKIT_DRIVER(cuGraphDestroy)(group.capture(a, [] {}));
+  EXPECT_TRUE(soon([this] { return pool.trim() == 32_MiB || pool.stats().held_bytes == 0; }));
+}
+
 TEST_F(GraphGroup, WhatOnlyTheLargestTouchedGoesWithIt) {
   std::vector<bucket> buckets;
   {

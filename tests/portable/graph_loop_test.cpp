@@ -7,9 +7,12 @@
 
 #include <malloc.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <functional>
+#include <iterator>
 #include <string>
+#include <vector>
 
 namespace {
 
@@ -105,6 +108,22 @@ TEST_P(GraphLoop, WithAnOlderBlockFreedInEachCaptureThatFails) {
     ASSERT_FALSE(end_capture(stream().get()));
     must(VRAMKIT_DRIVER(cuStreamSynchronize)(stream().get()));
   });
+}
+
+using GraphLoops = capturing;
+
+TEST_F(GraphLoops, OnManyPlainStreamsInTurn) {
+  std::vector<plain_stream> streams;
+  std::generate_n(std::back_inserter(streams), 200, [] { return make_plain_stream(); });
+  for (std::size_t turn = 0; turn < 5 * streams.size(); ++turn) {
+    CUstream stream = streams[turn % streams.size()].get();
+    const block older = filled(stream, 1_MiB);
+    begin_capture(stream);
+    free(stream, older);
+    ASSERT_TRUE(end_capture(stream));
+    ASSERT_TRUE(soon([this] { return pool.stats().graph_bytes <= 16_MiB; }));
+  }
+  EXPECT_LE(pool.stats().peak_held_bytes, 256_MiB);
 }
 
 INSTANTIATE_TEST_SUITE_P(Streams, GraphLoop, testing::Values("plain", "owning", "per_thread"),

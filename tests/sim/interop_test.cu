@@ -264,6 +264,7 @@ TEST_F(Interop, DeviceIteratorsOrderTheAlgorithmsStreamWithoutBlocking) {
   const buffer empty;
   EXPECT_EQ(vramkit::device_begin(empty).get(), vramkit::device_end(empty).get());
   EXPECT_EQ(orderings(), before);
+  vramkit_test::must(vramkit::detail::cuda().context_synchronize());
 }
 
 TEST_F(Interop, DeviceIteratorsFollowAGrowableBufferAndAMirrorsUpload) {

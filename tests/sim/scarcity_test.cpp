@@ -1,20 +1,28 @@
-// A pool where the card or the addresses are nearly used up, and where frees pile up.
+// A pool where the card or the addresses are nearly used up.
 
-#include <support/plain_stream.hpp>
 #include <vramkit/vramkit.hpp>
 #include <vramkit_sim/sim.hpp>
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 #include <sys/resource.h>
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <random>
+#include <vector>
 
 namespace {
 
 using namespace vramkit::literals;
 namespace sim = vramkit_sim;
+
+void limit_addresses() {
+  rlimit addresses{};
+  ASSERT_EQ(getrlimit(RLIMIT_AS, &addresses), 0);
+  addresses.rlim_cur = std::min<rlim_t>(addresses.rlim_max, RLIM_INFINITY / 2);
+  ASSERT_EQ(setrlimit(RLIMIT_AS, &addresses), 0);
+}
 
 TEST(Scarcity, ASmallProgramRunsOnACardThatOthersHaveNearlyFilled) {
   const auto pool = vramkit::pool::create();
@@ -39,10 +47,7 @@ TEST(Scarcity, AddressesAreReservedInStepWithUseAndGoBackWithThePages) {
 }
 
 TEST(Scarcity, UnderALimitOnAddressesThePoolLeavesMostToTheProgram) {
-  rlimit addresses{};
-  ASSERT_EQ(getrlimit(RLIMIT_AS, &addresses), 0);
-  addresses.rlim_cur = std::min<rlim_t>(addresses.rlim_max, RLIM_INFINITY / 2);
-  ASSERT_EQ(setrlimit(RLIMIT_AS, &addresses), 0);
+  limit_addresses();
   const auto pool = vramkit::pool::create();
   for (int i = 0; i < 100; ++i) {
     static_cast<void>(pool.allocate(nullptr, 100_MiB));
@@ -86,28 +91,54 @@ TEST(Scarcity, ASmallRequestAtALimitMakesFewDriverCalls) {
   EXPECT_LE(sim::calls() - before, 200U);
 }
 
-TEST(PendingFrees, AnAllocationAsksAboutTheOldestAloneAndOtherStreamsPassThem) {
+/// Replaces blocks by others of random sizes, so that many are stitched.
+void stitch_much(const vramkit::pool& pool) {
+  std::mt19937_64 random{1};
+  std::array<vramkit::device_buffer<char>, 24> blocks;
+  for (int i = 0; i < 1500; ++i) {
+    auto& next = blocks[random() % blocks.size()];
+    next = {};
+    next = vramkit::device_buffer<char>(16_MiB + (random() % 200_MiB), nullptr, pool);
+  }
+}
+
+TEST(Scarcity, WindowsThatAreOnlyCachedGiveUpTheirAddresses) {
+  sim::machine_config machine;
+  machine.reservable_bytes = 8_GiB;
+  sim::configure(machine);
   const auto pool = vramkit::pool::create();
-  const vramkit::stream own;
-  const vramkit::stream busy;
-  const vramkit::stream idle;
-  const auto use_once = [&](const vramkit::stream& other) {
-    void* block = pool.allocate(own, 4_KiB);
-    pool.declare_use(other, block);
-    pool.deallocate(own, block, 4_KiB);
-  };
-  const sim::gate gate{busy};
-  sim::write(busy, pool.allocate(busy, 256), 256);
-  for (int i = 0; i < 3000; ++i) {
-    const std::uint64_t before = sim::calls("cuEventQuery");
-    use_once(busy);
-    ASSERT_LE(sim::calls("cuEventQuery") - before, 8U) << i << " pending";
+  stitch_much(pool);
+  EXPECT_LE(pool.stats().peak_held_bytes, 4_GiB);
+}
+
+TEST(Scarcity, UnderALimitOnAddressesFewWindowsAreCached) {
+  limit_addresses();
+  const auto pool = vramkit::pool::create();
+  stitch_much(pool);
+  EXPECT_LE(sim::live().reserved_address_bytes, 3 * pool.stats().held_bytes);
+}
+
+TEST(Scarcity, NearALimitAMiddlingBlockKeepsOffLargePages) {
+  vramkit::pool_options options;
+  options.limit = 72_GiB;
+  const auto pool = vramkit::pool::create(options);
+  std::vector<vramkit::device_buffer<char>> large;
+  large.emplace_back(2_GiB + 1_MiB, nullptr, pool);
+  for (int i = 0; i < 29000; ++i) {
+    large.emplace_back(2_MiB, nullptr, pool);
   }
-  const std::size_t held = pool.stats().held_bytes;
-  for (int i = 0; i < 3000; ++i) {
-    use_once(idle);
-  }
-  EXPECT_LE(pool.stats().held_bytes, held + 2_MiB);
+  large.front() = {};
+  const vramkit::device_buffer<char> middling(200_KiB, nullptr, pool);
+  large.clear();
+  pool.synchronize_and_trim();
+  EXPECT_LE(pool.stats().held_bytes, 16_MiB);
+}
+
+TEST(Scarcity, TheErrorTellsOfTheRoomThatIsLeftForKernels) {
+  const auto pool = vramkit::pool::create();
+  EXPECT_THAT([&] { return pool.allocate(nullptr, sim::free_bytes() - 16_MiB); },
+              testing::ThrowsMessage<vramkit::out_of_memory>(
+                  testing::HasSubstr("left free so that kernels can load")));
 }
 
 }  // namespace

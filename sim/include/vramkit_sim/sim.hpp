@@ -46,7 +46,8 @@ struct device_config {
 struct machine_config {
   /// With none, cuInit reports no device.
   std::vector<device_config> devices{device_config{}};
-  std::size_t largest_reservation_bytes = std::numeric_limits<std::size_t>::max();
+  /// All that cuMemAddressReserve grants at one time.
+  std::size_t reservable_bytes = std::numeric_limits<std::size_t>::max();
 };
 
 /// Throws std::logic_error once cuInit has run.

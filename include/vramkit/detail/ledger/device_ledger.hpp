@@ -66,6 +66,12 @@ class device_ledger {
     return std::min(headroom_bytes, round_down(total_bytes_ / 32, 2_MiB));
   }
 
+  /// The pools leave room in proportion to what they would hold once the rest is taken, so that a
+  /// small program still runs on a card that others have nearly filled.
+  [[nodiscard]] std::size_t headroom_beside_pages(std::size_t free) const noexcept {
+    return std::min(headroom(), (pages_.bytes + free) / 32);
+  }
+
   [[nodiscard]] attribution& lines() noexcept { return lines_; }
 
   /// The calling thread's context if it is on this device, else the primary one. The first call
@@ -216,12 +222,6 @@ class device_ledger {
     }
     const std::size_t free = free_bytes();
     return subtract_or_zero(free, for_pages ? headroom_beside_pages(free) : headroom());
-  }
-
-  /// The pools leave room in proportion to what they would hold once the rest is taken, so that a
-  /// small program still runs on a card that others have nearly filled.
-  [[nodiscard]] std::size_t headroom_beside_pages(std::size_t free) const noexcept {
-    return std::min(headroom(), (pages_.bytes + free) / 32);
   }
 
   int device_;

@@ -144,6 +144,10 @@ struct refused_request {
   add(", largest free block ", shortage.largest_free_block_bytes, ", limit ");
   text += shortage.limit_bytes ? format_bytes(*shortage.limit_bytes) : "none";
   add(", free on the device ", shortage.device_free_bytes, ". ");
+  if (refused.bound == memory_bound::device_memory) {
+    add("Up to ", ledger.headroom_beside_pages(shortage.device_free_bytes),
+        " is left free so that kernels can load. ");
+  }
   if (!is_the_pools_own) {
     add("The process holds ", ledger.row_bytes(), ". ");
   }

@@ -41,36 +41,38 @@ class stream_ids {
   std::array<std::atomic<domain_id>, 4096> ids_{};  // each one more than the id
 };
 
+/// A hash of what a caller can tell of a stream with no call to the driver.
+inline std::uint64_t awaited_key(const domain& work, CUcontext context) noexcept {
+  const std::uint64_t name =
+      work.handle == CU_STREAM_PER_THREAD ? work.id : reinterpret_cast<std::uintptr_t>(work.handle);
+  return (name ^ (reinterpret_cast<std::uintptr_t>(context) << 16U)) * 0x9E3779B97F4A7C15;
+}
+
 /// The sets of uses that wait to see a stream again, under its lock, which comes before theirs.
-/// Every call on a pool asks, so the latest few handles are listed apart, with no lock.
+/// Every call on a pool asks, so the keys are also counted in a table that needs no lock.
 template <class Uses>
 class awaited_streams {
  public:
   static constexpr const char* process_key = "awaited_streams";
 
-  [[gnu::cold]] void add(Uses& waiter, const std::vector<domain>& streams) {
+  [[gnu::cold]] void add(Uses& waiter, const std::vector<std::uint64_t>& keys) {
     const std::lock_guard lock{mutex_};
-    waiters_.push_back(&waiter);
-    for (const domain& work : streams) {
-      if (find(work) == nullptr) {
-        keys_[count_ < keys_.size() ? count_++ : replaced_++ % keys_.size()] = key_of(work);
-      }
+    for (const std::uint64_t key : keys) {
+      entries_.push_back({key, &waiter});
+      ++count_of(key);
+      ++total_;
     }
   }
 
   [[gnu::cold]] void remove(const Uses& waiter) noexcept {
     const std::lock_guard lock{mutex_};
-    erase_where(waiters_, [&](const Uses* known) { return known == &waiter; });
-    count_ = waiters_.empty() ? 0 : count_.load();
-  }
-
-  [[nodiscard]] bool is_empty() const noexcept {
-    return count_.load(std::memory_order_relaxed) == 0;
+    erase_where(entries_, [&](entry known) { return known.waiter == &waiter && forget(known); });
   }
 
   /// For a stream that the caller has been given, and so knows to be alive.
   void note(const domain& work, const context_ref& context) noexcept {
-    if (!is_empty() && !work.capturing && find(work) != nullptr) {
+    if (!is_empty() && !work.capturing &&
+        count_of(awaited_key(work, context)).load(std::memory_order_relaxed) != 0) {
       mark(work, context);
     }
   }
@@ -82,38 +84,44 @@ class awaited_streams {
   }
 
  private:
-  static std::uint64_t key_of(const domain& work) noexcept {
-    return work.handle == CU_STREAM_PER_THREAD ? work.id
-                                               : reinterpret_cast<std::uintptr_t>(work.handle);
+  struct entry {
+    std::uint64_t key;
+    Uses* waiter;
+  };
+
+  [[nodiscard]] bool is_empty() const noexcept {
+    return total_.load(std::memory_order_relaxed) == 0;
   }
 
-  [[gnu::noinline]] std::atomic<std::uint64_t>* find(const domain& work) noexcept {
-    for (std::size_t i = count_; i-- > 0;) {
-      if (keys_[i].load(std::memory_order_relaxed) == key_of(work)) {
-        return &keys_[i];
-      }
-    }
-    return nullptr;
+  std::atomic<std::uint32_t>& count_of(std::uint64_t key) noexcept { return counts_[key >> 52U]; }
+
+  bool forget(entry known) noexcept {
+    --count_of(known.key);
+    --total_;
+    return true;
   }
 
+  /// One that waits for an earlier stream with that handle is left to a wait for the whole context.
   [[gnu::noinline, gnu::cold]] void mark(domain work, const context_ref& context) noexcept {
     insist([&] {
       const slow_scope scope{context};
       domain_reader{context}.read_id(work);
       process_wide<stream_ids>().learn(work);
+      const std::uint64_t key = awaited_key(work, context);
       const std::lock_guard lock{mutex_};
-      erase_where(waiters_, [&](Uses* waiter) { return waiter->mark_if_open(work, context); });
-      if (std::atomic<std::uint64_t>* key = find(work)) {
-        *key = keys_[--count_].load();
+      for (const entry known : entries_) {
+        if (known.key == key) {
+          known.waiter->mark_if_open(work, context);
+        }
       }
+      erase_where(entries_, [&](entry known) { return known.key == key && forget(known); });
     });
   }
 
-  std::atomic<std::size_t> count_{0};
-  std::array<std::atomic<std::uint64_t>, 64> keys_{};
+  std::atomic<std::size_t> total_{0};
+  std::array<std::atomic<std::uint32_t>, 4096> counts_{};
   std::mutex mutex_;
-  std::size_t replaced_ = 0;
-  std::vector<Uses*> waiters_;
+  std::vector<entry> entries_;
 };
 
 }  // namespace detail

@@ -162,14 +162,13 @@ class use_set {
     }
   }
 
-  /// After `close`, for a stream that is known to be alive. Says whether none is left open.
-  bool mark_if_open(const domain& work, CUcontext context) {
+  /// After `close`, for a stream that is known to be alive.
+  void mark_if_open(const domain& work, CUcontext context) {
     const std::lock_guard lock{mutex_};
     erase_where(open_, [&](const open_stream& next) {
       return next.work().handle == work.handle && next.work().id == work.id &&
              next.context == context && mark_end_of(next, false);
     });
-    return open_.empty();
   }
 
   [[nodiscard]] std::size_t open_streams() const noexcept {
@@ -178,8 +177,7 @@ class use_set {
   }
 
   /// After `close`: the same for two sets that were marked on the same streams, of which the
-  /// earlier is done first. A stream that has taken over another's handle passes for it, which only
-  /// delays. A set that marks do not cover has one of its own.
+  /// earlier is done first. A chance match only delays. A set that marks do not cover has its own.
   [[nodiscard]] std::uintptr_t signature() const noexcept {
     const std::lock_guard lock{mutex_};
     return open_.empty() && !unmarked_ ? signature_ : reinterpret_cast<std::uintptr_t>(this);
@@ -341,22 +339,21 @@ class use_set {
                                                   !is_closing || !ending.is_callers)) {
       return false;
     }
-    signature_ = (31 * signature_) + reinterpret_cast<std::uintptr_t>(handle) +
-                 (handle == CU_STREAM_PER_THREAD ? thread_serial() : 0);
+    signature_ = (signature_ + ending.work().id + 1) * 0x9E3779B97F4A7C15;
     return true;
   }
 
   [[gnu::cold]] void await_open_streams(std::unique_lock<std::mutex>& lock) noexcept {
     insist([&] {
-      std::vector<domain> streams;
+      std::vector<std::uint64_t> keys;
       for (const open_stream& next : open_) {
-        streams.push_back(next.work());
+        keys.push_back(awaited_key(next.work(), next.context));
       }
       if (lock) {
         lock.unlock();
       }
       awaited_ = &process_wide<awaited_streams<use_set>>();
-      awaited_->add(*this, streams);
+      awaited_->add(*this, keys);
     });
   }
 

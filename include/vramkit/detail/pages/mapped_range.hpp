@@ -21,6 +21,12 @@
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
 
+/// Whether `ulimit -v` is set, which counts device addresses too.
+inline bool has_address_limit() noexcept {
+  rlimit addresses{};
+  return getrlimit(RLIMIT_AS, &addresses) != 0 || addresses.rlim_cur != RLIM_INFINITY;
+}
+
 /// Reserved device addresses, which cost no memory.
 class address_range : immovable {
  public:
@@ -29,9 +35,7 @@ class address_range : immovable {
   [[gnu::cold]] address_range(std::size_t wanted, std::size_t needed, std::size_t alignment,
                               std::size_t ample = 0)
       : bytes_{round_up(ample, alignment)} {
-    if (rlimit addresses{};
-        ample >= needed && getrlimit(RLIMIT_AS, &addresses) == 0 &&
-        addresses.rlim_cur == RLIM_INFINITY &&
+    if (ample >= needed && !has_address_limit() &&
         api_->address_reserve(&address_, bytes_, alignment, 0, 0) == CUDA_SUCCESS) {
       return;
     }
@@ -104,9 +108,12 @@ class mapped_range {
   /// The serial number of the next page to be adopted.
   [[nodiscard]] std::uint64_t next_serial() const noexcept { return next_serial_; }
 
-  /// See `address_range`.
+  /// See `address_range`. A large `ample` is taken only if the driver has several times as much.
   const address_range& reserve(std::size_t wanted, std::size_t needed, std::size_t alignment,
                                std::size_t ample = 0) {
+    if (ample > 1_GiB && address_range{0, needed, alignment, 4 * ample}.bytes() < 4 * ample) {
+      ample = 0;
+    }
     return addresses_.emplace_back(wanted, needed, alignment, ample);
   }
 

@@ -35,8 +35,9 @@ class window {
   };
 
   /// Has addresses for `bytes`, and if they are plentiful, for several times that.
-  window(std::size_t bytes, std::size_t alignment)
-      : end_{addresses_.emplace_back(bytes, bytes, alignment, 5 * bytes).address()} {}
+  window(std::size_t bytes, std::size_t alignment, bool are_scarce)
+      : end_{addresses_.emplace_back(bytes, bytes, alignment, are_scarce ? 0 : 5 * bytes)
+                 .address()} {}
 
   /// Where the next page would be shown, and for how much there are addresses.
   [[nodiscard]] CUdeviceptr end() const noexcept { return end_; }

@@ -22,7 +22,7 @@ constexpr std::uint32_t granules_in(std::size_t bytes) {
 }
 
 /// Each range of addresses is in one zone, and a request says which zones will do.
-inline constexpr unsigned zone_count = 7;
+inline constexpr unsigned zone_count = 8;
 
 /// Some zones, in order. Packed into a word, since one is made for every request.
 class zone_list {

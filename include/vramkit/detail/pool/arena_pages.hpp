@@ -20,8 +20,8 @@ namespace detail {
 /// Likewise a capture, whose pages stay pinned.
 inline bool suits(const idle_page& known, const request& wanted, bool pressed) noexcept {
   const unsigned zone = known.first_of_run->zone;
-  if (zone == group_zone || wanted.borrowed() != nullptr) {
-    return zone == group_zone && known.idle->borrower() == wanted.work.id;
+  if (has_aliases(zone) || wanted.borrowed() != nullptr) {
+    return has_aliases(zone) && known.idle->borrower() == wanted.work.id && wanted.bytes >= 1_MiB;
   }
   const bool is_usual =
       wanted.capture != nullptr ? zone == graph_zone : class_of(wanted.bytes) > 0 || zone == 0;

@@ -3,6 +3,7 @@
 #include <vramkit/detail/ordering/use_set.hpp>
 #include <vramkit/detail/pool/arena.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -25,6 +26,7 @@ struct deferred_block {
   extent* blocks = nullptr;  // withdrawn, and chained through `next`
   std::size_t bytes = 0;
   std::uint64_t serial = 0;
+  unsigned pages = 1;  // at most this many hold its blocks
 };
 
 /// What a live block's free will have to wait for. The block owns it, under its arena's lock.
@@ -40,7 +42,8 @@ struct block_uses {
 /// looked at only when the pool is short of a hole or trims. Call with no arena locked.
 ///
 /// Blocks of one arena that wait for the same streams form a queue, and finish in its order. So a
-/// look costs one question to the driver for each queue, however long it is.
+/// look costs one question to the driver for each queue, however long it is. With many streams the
+/// queues are many too, and a request's first look visits only as many as frees have paid for.
 class deferred_frees {
  public:
   /// In place of closing the uses and `add`: lets a small block share the marks of one just before
@@ -50,7 +53,12 @@ class deferred_frees {
     const std::lock_guard lock{mutex_};
     auto entry = unsorted_.rbegin();
     for (int looks = 0; looks < 4 && entry != unsorted_.rend(); ++looks, ++entry) {
-      if (entry->home == &home && entry->bytes + bytes <= 1_MiB && entry->uses.absorb(open, last)) {
+      // Each block makes the earlier ones wait again, so together they may pin only a few pages.
+      const unsigned pages =
+          entry->pages + (entry->blocks->address / 2_MiB != block->address / 2_MiB ? 1 : 0);
+      if (entry->home == &home && entry->bytes + bytes <= 1_MiB && pages <= 8 &&
+          entry->uses.absorb(open, last)) {
+        entry->pages = pages;
         block->next = std::exchange(entry->blocks, block);
         entry->bytes += bytes;
         entry->serial = ++last_serial_;
@@ -84,20 +92,12 @@ class deferred_frees {
     return graph_bytes_;
   }
 
-  /// Gives the arenas the blocks whose uses are over.
-  void release_done() {
-    if (graph_bytes_ + running_bytes_ == 0) {
-      return;
-    }
-    const std::lock_guard lock{mutex_};
-    notice_ended_graphs();
-    sort_into_queues();
-    for (auto next = queues_.begin(); next != queues_.end();) {
-      queue& waiting = next->second;
-      while (!waiting.empty() && waiting.front().uses.is_done()) {
-        put_back(waiting, domain::idle());
-      }
-      next = waiting.empty() ? queues_.erase(next) : std::next(next);
+  /// Gives the arenas the blocks whose uses are over, and says whether there were any.
+  bool release_done() { return graph_bytes_ + running_bytes_ > 0 && look(true); }
+  /// The same for some of the queues, in turn.
+  void release_some_done() {
+    if (graph_bytes_ + running_bytes_ > 0) {
+      look(false);
     }
   }
 
@@ -110,28 +110,37 @@ class deferred_frees {
     }
     const std::lock_guard lock{mutex_};
     sort_into_queues();
+    const auto may_go = [&](const queue& waiting) {
+      return !waiting.empty() && waiting.front().home == &home &&
+             running_bytes_ >= spared + waiting.front().bytes &&
+             waiting.front().uses.is_all_marks();
+    };
     std::size_t released = 0;
     while (released < wanted) {
-      queue* oldest = nullptr;
-      for (auto& [signature, waiting] : queues_) {
-        if (!waiting.empty() && waiting.front().home == &home &&
-            (oldest == nullptr || waiting.front().serial < oldest->front().serial) &&
-            running_bytes_ >= spared + waiting.front().bytes &&
-            waiting.front().uses.is_all_marks()) {
-          oldest = &waiting;
-        }
+      std::uint64_t oldest = UINT64_MAX;
+      for (const auto& [signature, waiting] : queues_) {
+        oldest = may_go(waiting) ? std::min(oldest, waiting.front().serial) : oldest;
       }
-      if (oldest == nullptr) {
+      if (oldest == UINT64_MAX) {
         break;
       }
-      oldest->front().uses.order_before(waiter.handle);
-      released += put_back(*oldest, waiter);
+      // The more queues a round visits, the more it takes.
+      for (auto& [signature, waiting] : queues_) {
+        while (may_go(waiting) && waiting.front().serial <= oldest + (queues_.size() / 8)) {
+          waiting.front().uses.order_before(waiter.handle);
+          released += put_back(waiting, waiter);
+        }
+      }
     }
     return released > 0;
   }
 
+  /// Held across a wait on the host, so that a second waiter does not miss the first one's blocks.
+  [[nodiscard]] std::unique_lock<std::mutex> lock_waiting() { return std::unique_lock{waiting_}; }
+
   /// Waits on the host for the blocks that need no more than that, and says whether there were any.
   [[gnu::cold]] bool wait_for_marks() {
+    const auto no_other_wait = lock_waiting();
     // They leave meanwhile, so that the lock is not held across the wait.
     queue waiting;
     if (const std::lock_guard lock{mutex_}; running_bytes_ > 0) {
@@ -211,6 +220,26 @@ class deferred_frees {
  private:
   using queue = std::list<deferred_block>;  // oldest first
 
+  bool look(bool everywhere) {
+    const std::lock_guard lock{mutex_};
+    notice_ended_graphs();
+    sort_into_queues();
+    const std::uint64_t paid = 16 + (2 * (last_serial_ - std::exchange(looked_at_, last_serial_)));
+    bool any = false;
+    auto next = queues_.lower_bound(next_signature_);
+    for (std::uint64_t left = std::min<std::uint64_t>(queues_.size(), everywhere ? SIZE_MAX : paid);
+         left > 0; --left) {
+      next = next != queues_.end() ? next : queues_.begin();
+      queue& waiting = next->second;
+      while (!waiting.empty() && waiting.front().uses.is_done()) {
+        any = put_back(waiting, domain::idle()) > 0;
+      }
+      next = waiting.empty() ? queues_.erase(next) : std::next(next);
+    }
+    next_signature_ = next != queues_.end() ? next->first : 0;
+    return any;
+  }
+
   /// Releases the first entry, and returns its bytes.
   std::size_t put_back(queue& from, const domain& work) {
     const deferred_block& entry = from.front();
@@ -255,6 +284,7 @@ class deferred_frees {
   }
 
   const graph_lifetime::registry* graphs_ = &process_wide<graph_lifetime::registry>();
+  std::mutex waiting_;
   mutable std::mutex mutex_;
   mutable queue in_graphs_;
   mutable queue unsorted_;
@@ -264,6 +294,8 @@ class deferred_frees {
   mutable std::atomic<std::size_t> running_bytes_{0};
   mutable std::uint64_t ended_graphs_ = 0;
   std::uint64_t last_serial_ = 0;
+  std::uint64_t looked_at_ = 0;  // the last serial at the latest look
+  std::uintptr_t next_signature_ = 0;
 };
 
 }  // namespace detail

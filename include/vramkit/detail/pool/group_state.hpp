@@ -93,7 +93,9 @@ class group_state {
     {
       const relaxed_capture_scope relaxed;
       pages_.lend(borrowed_);
-      pool_->awaited_->note(stream, pool_->context());
+      const domain work = pool_->domains_.identify(stream);
+      process_wide<stream_ids>().learn(work);
+      pool_->awaited_->note(work, pool_->context());
       pool_->memory_.catch_up();
     }
     check(cuda().stream_begin_capture(stream.get(), mode), "beginning a graph capture");

@@ -150,7 +150,7 @@ class growth : immovable {
     }
     borrowed_ = wanted.borrowed();
     if (wanted.capture != nullptr) {
-      zone_ = borrowed_ != nullptr ? group_zone : graph_zone;
+      zone_ = captured_zone_for(wanted);
       largest_page_ = borrowed_ != nullptr ? unit() : graph_page_bytes(wanted.bytes);
       is_exact_ = true;
       room_.bytes += borrowed_ != nullptr ? borrowed_->spare.size() * unit() : 0;
@@ -202,7 +202,7 @@ class growth : immovable {
           space.extents().add_range(range.address(), range.bytes(), zone_), space.gaps(), 0);
     } catch (const lack_of_room&) {
       extent* gap = space.gaps().find_in(granules_in(least), arena_->zones().all_zones());
-      if (gap == nullptr || zone_ == group_zone) {
+      if (gap == nullptr || has_aliases(zone_)) {
         throw;
       }
       zone_ = gap->zone;
@@ -215,7 +215,9 @@ class growth : immovable {
     mapped_range& range = arena_->pages().range();
     const std::size_t in_use = range.bytes() + needed;
     const std::size_t most = std::min(2 * options_->budget->most_bytes(), max_extent_bytes);
-    const std::size_t ample = std::min(std::max((zone_ < 2 ? 16 : 64) * in_use, 256_MiB), most);
+    const bool is_small = zone_ < 2 || zone_ == small_group_zone;
+    const std::size_t times_use = is_small ? std::min(16 * in_use, in_use + 4_GiB) : 64 * in_use;
+    const std::size_t ample = std::min(std::max(times_use, 256_MiB), most);
     return range.reserve(std::min(std::max(in_use / 2, 32_MiB), most), needed, unit(), ample);
   }
 

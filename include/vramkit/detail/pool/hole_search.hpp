@@ -121,8 +121,9 @@ class hole_search {
         borrowed != nullptr ? borrowed->spare.size() * options().source.unit : 0);
   }
 
-  /// Whether most of the arena's pages are of the smallest size.
-  [[nodiscard]] bool has_smallest_pages() const noexcept {
+  /// Allows the zones of the smallest pages, and says whether most of the arena's are that small.
+  bool allow_smallest_pages() noexcept {
+    zones_ = {0, 1};
     return 2 * arena_->pages().mean_page_bytes() < 3 * options().source.unit;
   }
 
@@ -187,8 +188,8 @@ class hole_search {
   /// are not merged, and among many of them, a small block's search must have been paid for.
   [[gnu::cold]] bool reuse_within_capture() {
     const reach own_holes = reach_in_capture(false);
-    zone_list anywhere = arena_->zones().all_zones();
-    anywhere.push_back(options().can_stitch() ? group_zone : 0);
+    const zone_list anywhere =
+        wanted_->borrowed() != nullptr ? zones_ : arena_->zones().all_zones();
     std::ptrdiff_t& credit = own_->captured->search_credit;
     if (wanted_->bytes < 1_MiB && (credit += 64) < 0) {
       extent* hole = own_->holes->find_in(granules_in(wanted_->bytes), anywhere);

@@ -105,7 +105,7 @@ class pool_memory {
     free_space found;
     for_each_locked([&](arena& next) {
       std::vector<free_run> runs = free_runs(reach::after_any_wait(next.space()));
-      erase_where(runs, [](const free_run& run) { return run.first->zone == group_zone; });
+      erase_where(runs, [](const free_run& run) { return has_aliases(run.first->zone); });
       for (const free_run& run : runs) {
         found.largest_run_bytes = std::max(found.largest_run_bytes, run.bytes());
       }
@@ -148,7 +148,7 @@ class pool_memory {
   [[gnu::cold]] std::size_t shed(std::size_t wanted, std::size_t floor,
                                  const arena* except = nullptr) {
     const std::lock_guard lock{shedding_};
-    std::size_t bytes = finish_departures();
+    std::size_t bytes = floor > 0 ? shed_aliases() : finish_departures();
     arenas_.for_each([&](arena& source) {
       if (&source != except && bytes < wanted) {
         bytes += shed_from(source, {wanted - bytes, floor == 0 ? SIZE_MAX : above(floor)});
@@ -187,24 +187,35 @@ class pool_memory {
     insist([&] { shed_from(source, {0}); });
   }
 
+  /// Gives back the addresses of the windows that are only cached, and says whether there were any.
+  [[gnu::cold]] bool close_unused_windows() {
+    arena_lock locked{arenas_.large()};
+    const bool any = arenas_.large().pages().windows().close_unused();
+    locked.unlock();
+    see_off(arenas_.large());
+    return any;
+  }
+
   /// Makes all that a failure or a free has set aside count again. Waits for nothing.
   void catch_up() {
-    deferred_.release_done();
+    deferred_.release_some_done();
     if (has_stranded_pages_) {
       const std::lock_guard lock{shedding_};
       insist([&] { finish_departures(); });
     }
-    // The aliases of a graph that has gone serve nobody.
     if (const std::uint64_t ended = graphs_->ended;
         has_captured_ && ended_graphs_.exchange(ended) != ended) {
       const std::lock_guard lock{shedding_};
-      shed_from(arenas_.large(), {SIZE_MAX, SIZE_MAX, page_kind::alias});
+      shed_aliases();
     }
   }
 
   /// Gives back what went unneeded for a whole idle time.
   [[gnu::cold]] void tick_idle_time() {
     deferred_.release_done();
+    if (const std::lock_guard lock{shedding_}; has_captured_) {
+      shed_aliases();
+    }
     // Small arenas come first, so that a loan that they return counts for the large one.
     arenas_.for_each([&](arena& next) {
       arena_lock locked{next};
@@ -236,6 +247,7 @@ class pool_memory {
   /// Waits for the work behind every free so far, and says whether there was any. The wait covers
   /// the whole context, since a free with no event may be on a stream that no longer exists.
   [[gnu::cold]] bool synchronize() {
+    const auto no_other_wait = deferred_.lock_waiting();
     deferred_.release_done();
     const std::uint64_t last_deferred = deferred_.last_worth_a_wait();
     std::vector<lane_ticket> pending;
@@ -306,6 +318,11 @@ class pool_memory {
       lent += next.lent_bytes();
     });
     return subtract_or_zero(bytes, lent + floor);
+  }
+
+  /// Those of a graph that has gone serve nobody, and are no part of the kept pages.
+  std::size_t shed_aliases() {
+    return shed_from(arenas_.large(), {has_captured_ ? SIZE_MAX : 0, SIZE_MAX, page_kind::alias});
   }
 
   [[gnu::cold]] std::size_t shed_from(arena& source, arena_pages::selection chosen) {

@@ -34,7 +34,8 @@ class slow_path final : room_taker {
       if (place_in(*home_, reuse)) {
         return address_;
       }
-    } while (take_deferred_blocks(wanted_.bytes, spared_deferred_bytes()));
+    } while (take_deferred_blocks(wanted_.bytes, spared_deferred_bytes()) ||
+             memory_->deferred().release_done());
     if ((use_kept_pages() && place_in(*home_, reuse)) || fill_sliver()) {
       return address_;
     }
@@ -150,7 +151,7 @@ class slow_path final : room_taker {
     }
     const room left = memory_->budget().room_to_grow();
     const auto join_on_small_pages = [](hole_search& search) {
-      return search.has_smallest_pages() && join_anywhere(search);
+      return search.allow_smallest_pages() && join(search);
     };
     return left.bound != memory_bound::device_memory &&
            left.bytes < memory_->budget().held_bytes() / 4 &&
@@ -215,7 +216,8 @@ class slow_path final : room_taker {
 
   /// Freeing a segment waits for the device, so that comes last.
   [[gnu::cold]] bool use_own_idle_memory(const lack_of_room& lack) override {
-    if (take_deferred_blocks(SIZE_MAX, 0) || memory_->return_loans() ||
+    if ((lack.bound == memory_bound::address_space && memory_->close_unused_windows()) ||
+        take_deferred_blocks(SIZE_MAX, 0) || memory_->return_loans() ||
         (is_mapped() && memory_->shed(lack.missing_bytes, 0, home_) > 0) ||
         shed_unsuited_pages(lack.missing_bytes)) {
       return true;

@@ -85,6 +85,19 @@ class stitcher {
     });
   }
 
+  /// For when the addresses have run out. Says whether there were any.
+  [[gnu::cold]] bool close_unused() {
+    lacks_addresses_ = true;
+    const std::size_t before = windows_.size();
+    windows_.remove_if([&](cached_window& known) {
+      if (known.is_unused()) {
+        known.mapping.close(*leaving_);
+      }
+      return known.mapping.is_closed();
+    });
+    return windows_.size() < before;
+  }
+
   /// Lists each page's mappings in windows, in the order of `pages`.
   [[nodiscard, gnu::cold]] std::vector<std::vector<page_mapping*>> mappings_of(
       const std::vector<idle_page>& pages) const {
@@ -112,7 +125,8 @@ class stitcher {
 
  private:
   struct cached_window {
-    cached_window(std::size_t bytes, std::size_t alignment) : mapping{bytes, alignment} {}
+    cached_window(std::size_t bytes, std::size_t alignment, bool are_scarce)
+        : mapping{bytes, alignment, are_scarce} {}
 
     void forget_finished_uses() noexcept {
       erase_where(uses, [](lane_ticket use) { return use.is_done(); });
@@ -198,15 +212,18 @@ class stitcher {
     }
     try {
       if (chosen.through == nullptr) {
-        chosen.through = &windows_.emplace_back(chosen.bytes, unit_);
+        chosen.through = &windows_.emplace_back(chosen.bytes, unit_, lacks_addresses_);
         chosen.address = chosen.through->mapping.end();
       }
       chosen.through->mapping.show(
           idle.size(), [&](std::size_t index) { return idle[index].idle; }, range_->budget(),
           *leaving_);
       return true;
-    } catch (const lack_of_room&) {
+    } catch (const lack_of_room& lack) {
       hide({});
+      if (lack.bound == memory_bound::address_space) {
+        close_unused();
+      }
       return false;
     } catch (...) {
       hide({});  // which forgets a window that has closed
@@ -236,15 +253,18 @@ class stitcher {
     return total;
   }
 
-  /// Keeps the windows to a few times the pages. False if too many are still in use for that. Those
-  /// of graphs do not count, since a graph would otherwise keep more memory for good.
+  /// Keeps the windows to a few times the pages, or to half of them where addresses are scarce.
+  /// False if too many are still in use. Those of graphs do not count, since a graph would
+  /// otherwise keep more memory for good.
   [[gnu::cold]] bool evict_windows(const cached_window* spared) {
     const std::size_t allowed = (4 * range_->pages().size()) + 64;
+    const std::size_t cached =
+        lacks_addresses_ || has_address_limit() ? range_->pages().size() / 2 : allowed;
     std::size_t slots = 0;
     for (const cached_window& known : windows_) {
       slots += known.is_in_graph() ? 0 : known.mapping.slots().size();
     }
-    while (slots > allowed) {
+    while (slots > cached) {
       auto oldest = windows_.end();
       for (auto next = windows_.begin(); next != windows_.end(); ++next) {
         if ((oldest == windows_.end() || next->last_use < oldest->last_use) && &*next != spared &&
@@ -283,6 +303,7 @@ class stitcher {
   departures* leaving_;
   std::list<cached_window> windows_;
   std::uint64_t use_count_ = 0;
+  bool lacks_addresses_ = false;
 };
 
 }  // namespace detail

@@ -22,11 +22,23 @@ namespace detail {
 //   4     any           the pool's kept pages, which pin nothing since they never go back
 //   5     a graph's     small, since all that a graph touches is pinned for as long as it exists
 //   6     a group's     aliases of the group's pages, which serve only the capture that mapped them
+//   7     the same, for blocks under 1 MiB, so that small outputs do not each keep a page
 
 inline constexpr unsigned kept_zone = 4;
 inline constexpr unsigned graph_zone = 5;
 inline constexpr unsigned group_zone = 6;
-static_assert(group_zone < zone_count);
+inline constexpr unsigned small_group_zone = 7;
+static_assert(small_group_zone < zone_count);
+
+constexpr bool has_aliases(unsigned zone) noexcept { return zone >= group_zone; }
+
+/// The zone that grows for a block in a capture.
+inline unsigned captured_zone_for(const request& wanted) noexcept {
+  if (wanted.borrowed() == nullptr) {
+    return graph_zone;
+  }
+  return wanted.bytes < 1_MiB ? small_group_zone : group_zone;
+}
 
 /// The highest zone that a block may always use.
 constexpr unsigned class_of(std::size_t bytes) noexcept {
@@ -57,10 +69,8 @@ class zone_policy {
     if (!is_zoned_) {
       return {0};
     }
-    zone_list allowed =
-        wanted.capture == nullptr
-            ? usual_zones(class_of(wanted.bytes))
-            : zone_list{wanted.capture->borrowed != nullptr ? group_zone : graph_zone};
+    zone_list allowed = wanted.capture == nullptr ? usual_zones(class_of(wanted.bytes))
+                                                  : zone_list{captured_zone_for(wanted)};
     if (has_kept_pages_) {
       allowed.push_front(kept_zone);
     }
