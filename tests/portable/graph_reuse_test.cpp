@@ -45,6 +45,7 @@ class GraphReuse : public capturing {
 TEST_F(GraphReuse, AChainCostsItsPeakWhateverItsSizes) {
   expect_chain_to_cost_its_peak(std::vector<std::size_t>(41, 64_MiB));
   expect_chain_to_cost_its_peak(std::vector<std::size_t>(400, 512_KiB));
+  expect_chain_to_cost_its_peak(random_sizes(256, 3_MiB));
   expect_chain_to_cost_its_peak(random_sizes(1_MiB, 100_MiB));
   expect_chain_to_cost_its_peak(random_sizes(100_MiB, 900_MiB));
   std::vector<std::size_t> rising = random_sizes(2_MiB, 80_MiB);

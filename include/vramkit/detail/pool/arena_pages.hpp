@@ -33,6 +33,8 @@ inline bool suits(const idle_page& known, const request& wanted, bool pressed) n
          (pressed || is_usual || zone == kept_zone);
 }
 
+inline constexpr std::size_t tiny_arena_bytes = 128_MiB;
+
 struct arena_options {
   page_budget* budget;
   page_source source;
@@ -175,7 +177,7 @@ class arena_pages {
 
  private:
   void note_size() noexcept {
-    is_tiny_ = options_.can_stitch() && bytes() > 0 && bytes() < 128_MiB;
+    is_tiny_ = options_.can_stitch() && bytes() > 0 && bytes() < tiny_arena_bytes;
   }
 
   [[gnu::cold]] void keep_unsuited(std::vector<idle_page>& idle, const request& wanted) const {

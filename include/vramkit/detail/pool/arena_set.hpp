@@ -45,9 +45,15 @@ class arena_set {
     return arena_lock{*small, std::adopt_lock};
   }
 
-  /// The same for a capture, unlocked. A group shares memory for small blocks too.
+  /// The same for a capture, unlocked. A group shares memory for small blocks too, and in a tiny
+  /// pool a page of their own would be much of what the graph keeps.
   [[gnu::cold]] arena& home_for(const request& wanted) {
-    return wanted.bytes >= 1_MiB || wanted.borrowed() != nullptr ? large_ : *lock_for(0).mutex();
+    if (const arena_lock locked{large_};
+        wanted.bytes >= 1_MiB || wanted.borrowed() != nullptr ||
+        (large_.pages().options().can_stitch() && large_.pages().bytes() < tiny_arena_bytes)) {
+      return large_;
+    }
+    return *lock_for(0).mutex();
   }
 
   struct located_block {
