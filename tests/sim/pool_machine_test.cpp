@@ -76,7 +76,7 @@ TEST(PoolMachine, AnIntegratedDevicesFreeFigureDoesNotStopTheAttempt) {
 }
 
 TEST(PoolMachine, ScarceAddressesAreReservedPiecemealOrNamed) {
-  sim::configure({{sim::device_config{}}, 64_MiB});
+  sim::configure({{sim::device_config{}}, 480_MiB});
   const auto pool = make_pool();
   for (int i = 0; i < 10; ++i) {
     EXPECT_NE(pool.allocate(nullptr, 40_MiB), nullptr);

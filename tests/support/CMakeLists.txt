@@ -36,14 +36,19 @@ function(vramkit_register_tests target place prefix)
     ${arguments} PROPERTIES ${vramkit_${place}_test_properties})
 endfunction()
 
-# vramkit_add_test(<kind> <name> SOURCES <file>... [HEADER_ONLY] [LINKS ...] [NEEDS ...] [RDC])
+# vramkit_add_test(<kind> <name> SOURCES <file>... [HEADER_ONLY] [LINKS ...] [NEEDS ...] [RDC]
+#                  [THREADS])
 # Makes the program <kind>_<name> as vramkit_add_program does, and registers its tests.
 #   host      needs no driver
 #   sim       steers the simulated driver
 #   portable  runs twice: on the simulated driver and on a GPU
 #   gpu       needs a GPU
+# ThreadSanitizer gets only the programs that say that they have THREADS.
 function(vramkit_add_test kind name)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "HEADER_ONLY;RDC" "" "SOURCES;LINKS;NEEDS")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "HEADER_ONLY;RDC;THREADS" "" "SOURCES;LINKS;NEEDS")
+  if(VRAMKIT_SANITIZE MATCHES thread AND NOT arg_THREADS)
+    return()
+  endif()
   set(target ${kind}_${name})
   set(links ${arg_LINKS} vramkit_test_main)
   if(NOT arg_HEADER_ONLY)
