@@ -27,7 +27,7 @@ def sizes_of(shape: str) -> list[int]:
 def measure(allocator: str, shape: str) -> float:
     """In MiB, once the graph has run. The settings must come before PyTorch is imported."""
     os.environ.pop("PYTORCH_CUDA_ALLOC_CONF", None)
-    os.environ["PYTORCH_ALLOC_CONF"] = f"backend:{'native' if allocator == 'vramkit' else allocator}"
+    os.environ["PYTORCH_ALLOC_CONF"] = "" if allocator == "vramkit" else f"backend:{allocator}"
     import pynvml
     import torch
 
