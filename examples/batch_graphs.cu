@@ -85,7 +85,7 @@ void serve() {
   const vramkit::pool_stats stats = vramkit::default_pool().stats();
   std::cout << "Six graphs hold " << (stats.held_bytes >> 20U) << " MiB, and share "
             << (stats.shared_graph_bytes >> 20U) << ".\n";
-  if (stats.held_bytes > 2 * 32 * width * sizeof(float) * 11 / 10) {
+  if (stats.held_bytes > sizeof(float) * 2 * 32 * width * 11 / 10) {
     throw std::runtime_error{"they hold much more than the largest needs"};
   }
 }

@@ -25,7 +25,8 @@ struct tally {
 };
 
 __global__ void stamp(unsigned* words, std::size_t count, unsigned key) {
-  for (std::size_t i = (blockIdx.x * threads) + threadIdx.x; i < count; i += blocks * threads) {
+  for (std::size_t i = (blockIdx.x * threads) + threadIdx.x; i < count;
+       i += std::size_t{blocks} * threads) {
     words[i] = key + static_cast<unsigned>(i);
   }
 }
@@ -35,7 +36,8 @@ __global__ void verify(const unsigned* words, std::size_t count, unsigned key, t
   if (is_first) {
     atomicMax(&total->most_running, atomicAdd(&total->running, 1U) + 1);
   }
-  for (std::size_t i = (blockIdx.x * threads) + threadIdx.x; i < count; i += blocks * threads) {
+  for (std::size_t i = (blockIdx.x * threads) + threadIdx.x; i < count;
+       i += std::size_t{blocks} * threads) {
     if (words[i] != key + static_cast<unsigned>(i)) {
       atomicAdd(&total->wrong, 1ULL);
     }

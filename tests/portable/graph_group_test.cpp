@@ -119,6 +119,7 @@ TEST_F(GraphGroup, SmallOutputsBetweenTemporariesLieTogether) {
       free(a, temporary);
     }
   };
+  graphs.reserve(4);
   for (int i = 0; i < 4; ++i) {
     graphs.emplace_back(group.capture(a, body), VRAMKIT_DRIVER(cuGraphDestroy));
   }

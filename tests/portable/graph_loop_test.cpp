@@ -19,6 +19,7 @@ namespace {
 using namespace vramkit::literals;
 using namespace vramkit_test;
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): GoogleTest's way to give a fixture a parameter
 class GraphLoop : public capturing, public testing::WithParamInterface<std::string> {
  protected:
   [[nodiscard]] vramkit::stream_ref stream() const {

@@ -77,6 +77,7 @@ TEST_F(GraphReuse, ItFitsUnderALimitOfItsPeakAndTakesTheKeptPages) {
   EXPECT_EQ(pool.stats().peak_held_bytes, 128_MiB);
 }
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): GoogleTest's way to give a fixture a parameter
 class GraphBranches : public capturing, public testing::WithParamInterface<std::size_t> {
  protected:
   GraphBranches() { begin_capture(a); }

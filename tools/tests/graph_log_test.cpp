@@ -76,6 +76,7 @@ TEST_F(GraphLog, AGroupSharesAllButItsOutputs) {
     free(a, filled(a, 32_MiB));
     outputs.push_back(filled(a, 2_MiB));
   };
+  graphs.reserve(4);
   for (int i = 0; i < 4; ++i) {
     graphs.emplace_back(group.capture(a, body), VRAMKIT_DRIVER(cuGraphDestroy));
   }
@@ -87,9 +88,9 @@ TEST_F(GraphLog, AGroupSharesAllButItsOutputs) {
 
 TEST_F(GraphLog, AReplayThatRunsOutInACaptureNamesTheLineAndLeavesNothing) {
   for (const std::string group : {"", " group=1"}) {
-    const vramkit_tools::trace log = vramkit_tools::read_trace(
-        folder.write("short.csv", "Action,Pointer,Size,Capture\nallocate,a,8,graph=1" + group +
-                                      "\nallocate,b,99000000,graph=1 after=1" + group + "\n"));
+    std::string rows = "Action,Pointer,Size,Capture\nallocate,a,8,graph=1" + group;
+    rows += "\nallocate,b,99000000,graph=1 after=1" + group + "\n";
+    const vramkit_tools::trace log = vramkit_tools::read_trace(folder.write("short.csv", rows));
     const vramkit::pool tight = make_pool(8_MiB);
     EXPECT_EQ(vramkit_tools::replayer(log, tight).run_pass().value().line, 3U);
     tight.synchronize_and_trim();

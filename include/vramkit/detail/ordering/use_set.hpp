@@ -142,8 +142,7 @@ class use_set {
   /// In place of closing `later`, if this closed set has marks on just its streams: moves them on,
   /// so that they stand for both. That creates no event.
   bool absorb(use_set& later, stream_ref last) noexcept {
-    const std::lock_guard later_lock{later.mutex_};
-    const std::lock_guard lock{mutex_};
+    const std::scoped_lock both{later.mutex_, mutex_};
     try {
       later.open_last(last);
       bool same = is_all_marks_locked() && later.graphs_.empty() && later.marks_.size() == 0 &&
@@ -345,9 +344,9 @@ class use_set {
 
   [[gnu::cold]] void await_open_streams(std::unique_lock<std::mutex>& lock) noexcept {
     insist([&] {
-      std::vector<std::uint64_t> keys;
-      for (const open_stream& next : open_) {
-        keys.push_back(awaited_key(next.work(), next.context));
+      std::vector<std::uint64_t> keys(open_.size());
+      for (std::size_t i = 0; i < keys.size(); ++i) {
+        keys[i] = awaited_key(open_[i].work(), open_[i].context);
       }
       if (lock) {
         lock.unlock();

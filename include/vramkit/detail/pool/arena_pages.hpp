@@ -107,7 +107,7 @@ class arena_pages {
     /// Pages that would take them past this stay.
     std::size_t allowed = SIZE_MAX;
     /// Loans stay unless they are named.
-    std::optional<page_kind> only{};
+    std::optional<page_kind> only = std::nullopt;
     std::uint64_t first_serial = 0;
     /// If set, only the pages that do not suit this request. Those of lower zones stay
     /// unless they are many, or two zones could trade the same memory back and forth for ever.

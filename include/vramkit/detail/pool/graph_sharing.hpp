@@ -125,9 +125,9 @@ class group_pages {
       }
     });
     budget.note_peak();
-    std::vector<idle_page> listed;
-    for (const page* alias : aliases) {
-      listed.push_back({alias, nullptr});
+    std::vector<idle_page> listed(aliases.size());
+    for (std::size_t i = 0; i < aliases.size(); ++i) {
+      listed[i].idle = aliases[i];
     }
     const auto no_unmapping = memory.lock_shedding();
     arena_lock locked{memory.arenas().large()};

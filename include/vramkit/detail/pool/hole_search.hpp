@@ -191,7 +191,9 @@ class hole_search {
     const zone_list anywhere =
         wanted_->borrowed() != nullptr ? zones_ : arena_->zones().all_zones();
     std::ptrdiff_t& credit = own_->captured->search_credit;
-    if (wanted_->bytes < 1_MiB && (credit += 64) < 0) {
+    const bool is_small = wanted_->bytes < 1_MiB;
+    credit += is_small ? 64 : 0;
+    if (is_small && credit < 0) {
       extent* hole = own_->holes->find_in(granules_in(wanted_->bytes), anywhere);
       runs_.clear();
       if (own_holes.includes(hole)) {

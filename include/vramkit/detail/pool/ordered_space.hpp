@@ -162,10 +162,11 @@ class ordered_space : immovable {
         found.for_graphs += known->captured->is_in_group ? 0 : known->holes->count_bytes();
       } else if (with_unmarked && known->has_unrecorded()) {
         known->holes->for_each([&](const extent* hole) {
-          found.unmarked += known->holes->has_tail(*hole)
-                                ? known->holes->tail_of(*hole) * granule_bytes
-                            : hole->ticket > known->progress.recorded() ? hole->bytes()
-                                                                        : 0;
+          if (known->holes->has_tail(*hole)) {
+            found.unmarked += known->holes->tail_of(*hole) * granule_bytes;
+          } else if (hole->ticket > known->progress.recorded()) {
+            found.unmarked += hole->bytes();
+          }
         });
       }
     }

@@ -33,9 +33,11 @@ class stitcher {
   extent* stitch(const reach& usable, std::vector<idle_page>& idle, const request& wanted) {
     const std::size_t bytes = wanted.bytes;
     choice chosen = find_window(idle, bytes);
-    if (chosen.bytes < bytes && !((evict_windows(chosen.through) || wanted.capture != nullptr) &&
-                                  complete(chosen, idle, bytes))) {
-      return nullptr;
+    if (chosen.bytes < bytes) {
+      const bool may_map = evict_windows(chosen.through) || wanted.capture != nullptr;
+      if (!may_map || !complete(chosen, idle, bytes)) {
+        return nullptr;
+      }
     }
     const std::vector<free_run> stretches = join_neighbours(std::move(chosen.pages));
     for (const free_run& stretch : stretches) {
@@ -183,10 +185,10 @@ class stitcher {
       for (const window::slot& slot : known->mapping.slots()) {
         const idle_page* available = index.find(slot.shown);
         first = found == 0 ? &slot : first;
-        if (available == nullptr ||
-            std::exchange(seen_from[slot.shown->place_in_list()], first) == first) {
-          found = 0;
-        } else if ((found += slot.shown->bytes()) >= bytes) {
+        const bool ends_run = available == nullptr ||
+                              std::exchange(seen_from[slot.shown->place_in_list()], first) == first;
+        found = ends_run ? 0 : found + slot.shown->bytes();
+        if (found >= bytes) {
           break;
         }
       }
