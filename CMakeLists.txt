@@ -52,6 +52,7 @@ include(cmake/programs.cmake)
 # After compilers.cmake, so that it gets the standard and the sanitizers.
 vramkit_add_compiled_library("${PROJECT_SOURCE_DIR}/src/vramkit.cpp")
 target_link_libraries(vramkit_compiled PRIVATE vramkit_warnings)
+target_compile_options(vramkit_compiled PRIVATE ${VRAMKIT_LIBRARY_FLAGS})
 
 include(cmake/test-properties.cmake)
 if(VRAMKIT_BUILD_TESTS)

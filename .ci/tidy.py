@@ -125,7 +125,7 @@ def plan(files: list[Path], build: Path) -> list[Job]:
         flags = language_flags(needs_cuda(file)) + flags_of.get(file.resolve(), includes)
         # The library is analysed in depth once, above, and not again from each program's calls.
         flags += ["-Xclang", "-analyzer-config", "-Xclang", "mode=shallow"]
-        flags += SKIP_CORE
+        flags += [*SKIP_CORE, "-DVRAMKIT_COMPILED"]
         if file.stem.endswith("_test"):
             shared = tuple(flag for flag in flags if not flag.startswith(("-D", "-I")))
             flags += ["-include-pch", str(precompiled_for_tests(build, shared))]

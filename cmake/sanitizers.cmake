@@ -4,12 +4,6 @@
 add_compile_options(-fsanitize=${VRAMKIT_SANITIZE} -fno-sanitize-recover=all)
 add_compile_definitions(VRAMKIT_SANITIZED)
 add_link_options(-fsanitize=${VRAMKIT_SANITIZE})
-# It links the sanitizer's runtime into each program several times faster.
-include(CheckLinkerFlag)
-check_linker_flag(CXX -fuse-ld=lld VRAMKIT_HAS_LLD)
-if(VRAMKIT_HAS_LLD)
-  add_link_options(-fuse-ld=lld)
-endif()
 if(VRAMKIT_SANITIZE MATCHES thread AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   # Linking as C leaves out its operator new, which would clash with that of a test. The standard
   # one calls malloc, which it sees.

@@ -13,7 +13,7 @@ function(vramkit_add_sim_library target file_stem)
     CXX_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON)
   target_compile_features(${target} PUBLIC cxx_std_17)
-  target_compile_options(${target} PRIVATE -O2)
+  target_compile_options(${target} PRIVATE $<IF:$<CONFIG:Debug>,-O1,-O2>)
   target_include_directories(${target} PUBLIC include)
   target_link_libraries(${target}
     PUBLIC vramkit::cuda_headers PRIVATE vramkit_warnings Threads::Threads ${CMAKE_DL_LIBS})

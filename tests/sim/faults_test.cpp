@@ -2,7 +2,7 @@
 
 #include <support/child.hpp>
 #include <support/operations.hpp>
-#include <support/pool_inspector.hpp>
+#include <support/pool_checks.hpp>
 #include <vramkit/detail/report/ledgers.hpp>
 #include <vramkit_sim/sim.hpp>
 
@@ -112,7 +112,7 @@ bool try_with_fault(const operation& tried, pool_backend backend, fault kind, st
       EXPECT_TRUE(failed);
       expect_clear_error(thrown, kind);
     }
-    if (failed && vramkit_test::pool_inspector::core(made.pool).unmarked_bytes() > 0) {
+    if (failed && vramkit_test::unmarked_bytes(made.pool) > 0) {
       made.pool
           .synchronize_and_trim();  // as its out_of_memory would say, after a free with no event
     }

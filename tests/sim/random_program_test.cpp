@@ -1,7 +1,7 @@
 // Seeded random programs. The simulated driver aborts on any reuse without order, and stamps in
 // the blocks show if two live ones ever share memory. The pools check themselves on the way.
 
-#include <support/pool_inspector.hpp>
+#include <support/pool_checks.hpp>
 #include <support/random_program/buffer_steps.hpp>
 #include <support/random_program/graph_steps.hpp>
 #include <support/rounds.hpp>
@@ -22,7 +22,7 @@ namespace {
 
 using namespace vramkit::literals;
 using vramkit_test::must;
-using vramkit_test::pool_inspector;
+using vramkit_test::validate;
 using namespace vramkit_test::random_program;
 namespace sim = vramkit_sim;
 
@@ -41,7 +41,7 @@ class worker : actor {
       step(tracks.at(current_));
       if (i % 16 == 0) {
         for (const vramkit::pool& pool : shared->pools) {
-          pool_inspector::core(pool).validate();
+          validate(pool);
         }
       }
     }
@@ -229,7 +229,7 @@ void expect_empty_and_sound(const vramkit::pool& pool) {
     EXPECT_EQ(tag.in_use_bytes, 0U);
   }
   EXPECT_LE(stats.peak_held_bytes, stats.limit_bytes.value_or(SIZE_MAX));
-  pool_inspector::core(pool).validate();
+  validate(pool);
 }
 
 std::size_t setting(const char* variable, std::size_t otherwise) {

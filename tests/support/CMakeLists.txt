@@ -6,18 +6,22 @@ if(can_build)
   target_include_directories(vramkit_test_main PUBLIC ..)
   # Header-only, so that it suits tests of both kinds.
   target_link_libraries(vramkit_test_main PUBLIC vramkit::vramkit vramkit_warnings GTest::gmock)
+
+  add_library(vramkit_test_checks STATIC pool_checks.cpp)
+  target_include_directories(vramkit_test_checks PRIVATE ..)
+  target_link_libraries(vramkit_test_checks PUBLIC vramkit::compiled vramkit_warnings)
+  target_compile_options(vramkit_test_checks PRIVATE ${VRAMKIT_LIBRARY_FLAGS})
 endif()
 
 # A compiler cache saves more, and cannot cache with a precompiled header.
 if(can_build AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   add_library(vramkit_test_precompiled OBJECT precompiled.cpp)
   target_link_libraries(vramkit_test_precompiled PRIVATE vramkit_test_main vramkit::compiled)
-  target_precompile_headers(vramkit_test_precompiled PRIVATE precompiled.hpp)
+  target_precompile_headers(vramkit_test_precompiled PRIVATE
+    precompiled.hpp <vramkit/detail/report/ledgers.hpp> <vramkit/vramkit.hpp>)
   if(VRAMKIT_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
     # Instrumenting inline functions takes most of a test file's time. This does it once, in the
-    # object file, for the library's too.
-    target_precompile_headers(vramkit_test_precompiled PRIVATE
-      <vramkit/detail/pool/pool_core.hpp> <vramkit/detail/report/ledgers.hpp> <vramkit/vramkit.hpp>)
+    # object file.
     target_compile_options(vramkit_test_precompiled PRIVATE -fpch-codegen)
     set_source_files_properties(precompiled.cpp PROPERTIES
       COMPILE_OPTIONS "-Xclang;-building-pch-with-obj")
@@ -52,7 +56,7 @@ function(vramkit_add_test kind name)
   set(target ${kind}_${name})
   set(links ${arg_LINKS} vramkit_test_main)
   if(NOT arg_HEADER_ONLY)
-    list(APPEND links vramkit::compiled)
+    list(APPEND links vramkit_test_checks)
   endif()
   if(kind STREQUAL "sim")
     list(APPEND links vramkit_sim)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <support/graph.hpp>
-#include <support/pool_inspector.hpp>
+#include <support/pool_checks.hpp>
 #include <vramkit/pool.hpp>
 
 #include <gtest/gtest.h>
@@ -68,7 +68,7 @@ class capturing : public testing::Test {
 
   [[nodiscard]] std::size_t held_after_trim() const {
     pool.synchronize_and_trim();
-    pool_inspector::core(pool).validate();
+    validate(pool);
     return pool.stats().held_bytes;
   }
 
