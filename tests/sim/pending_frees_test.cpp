@@ -1,6 +1,7 @@
 // Frees with declared uses that pile up behind busy streams.
 
 #include <support/plain_stream.hpp>
+#include <support/rounds.hpp>
 #include <vramkit/vramkit.hpp>
 #include <vramkit_sim/sim.hpp>
 
@@ -51,7 +52,7 @@ TEST(PendingFrees, APairAsksFewQuestionsHoweverManyStreamsLag) {
   const auto pool = vramkit::pool::create();
   const std::vector<vramkit::stream> streams(32);
   std::mt19937 random{1};
-  constexpr std::uint64_t pairs = 6000;
+  constexpr std::uint64_t pairs = vramkit_test::rounds(6000);
   for (std::uint64_t i = 0; i < pairs; ++i) {
     const vramkit::stream& own = streams[random() % streams.size()];
     const vramkit::stream& other = streams[random() % streams.size()];
