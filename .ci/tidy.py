@@ -24,6 +24,8 @@ SKIP_CORE = [
     "--system-header-prefix=vramkit/detail/",
     *(f"--no-system-header-prefix=vramkit/detail/{folder}/" for folder in FOLDERS_OF_TEMPLATES),
 ]
+# Other sources are checked against the library's declarations alone. These refuse that.
+HEADER_ONLY_SOURCES = ("vramkit_cases.cpp",)
 
 
 @dataclass
@@ -125,7 +127,9 @@ def plan(files: list[Path], build: Path) -> list[Job]:
         flags = language_flags(needs_cuda(file)) + flags_of.get(file.resolve(), includes)
         # The library is analysed in depth once, above, and not again from each program's calls.
         flags += ["-Xclang", "-analyzer-config", "-Xclang", "mode=shallow"]
-        flags += [*SKIP_CORE, "-DVRAMKIT_COMPILED"]
+        flags += SKIP_CORE
+        if file.name not in HEADER_ONLY_SOURCES:
+            flags.append("-DVRAMKIT_COMPILED")
         if file.stem.endswith("_test"):
             shared = tuple(flag for flag in flags if not flag.startswith(("-D", "-I")))
             flags += ["-include-pch", str(precompiled_for_tests(build, shared))]
