@@ -3,6 +3,7 @@
 
 #include <support/driver.hpp>
 #include <support/plain_stream.hpp>
+#include <support/pool_checks.hpp>
 #include <support/pool_inspector.hpp>
 #include <vramkit/vramkit.hpp>
 #include <vramkit_sim/sim.hpp>
@@ -36,7 +37,7 @@ class Unmapping : public testing::Test {
   }
   ~Unmapping() override {
     sim::before_call("cuMemUnmap", {});
-    pool_inspector::core(pool).validate();
+    vramkit_test::validate(pool);
   }
 
   /// Leaves every other block of 2 MiB free, so that a larger one needs a window.
