@@ -17,17 +17,23 @@ module& find_module(machine& sim, CUmodule handle) {
   return found;
 }
 
-/// What serves malloc, assert and printf is kept even if the heap then finds no room.
+bool mentions(const module& code, const char* name) {
+  return code.ptx.find(name) != std::string::npos;
+}
+
+/// What serves malloc, assert and printf is shared among them, and stays when the module goes.
+void charge_for_system_calls(machine& sim, const module& code) {
+  context& owner = *code.card->primary;
+  recharge(sim, *code.card, owner.system_call_bytes,
+           std::max({owner.system_call_bytes, mentions(code, "malloc") ? 138 * mib : 0,
+                     mentions(code, "__assertfail") ? 90 * mib : 0,
+                     mentions(code, "vprintf") ? 64 * mib : 0}));
+}
+
 void charge_for_launch(machine& sim, const module& code) {
-  const auto mentions = [&](const char* name) { return code.ptx.find(name) != std::string::npos; };
   context& owner = *code.card->primary;
   set_stack_limit(sim, *code.card, std::max(owner.stack_limit, code.frame_bytes));
-  const std::size_t system_calls =
-      std::max({owner.system_call_bytes, mentions("malloc") ? 138 * mib : 0,
-                mentions("__assertfail") ? 92 * mib : 0, mentions("vprintf") ? 64 * mib : 0});
-  recharge(sim, *code.card, owner.system_call_bytes, system_calls,
-           CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
-  if (mentions("malloc")) {
+  if (mentions(code, "malloc")) {
     recharge(sim, *code.card, owner.heap_bytes, round_up(owner.heap_limit, page_bytes) + page_bytes,
              CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
     owner.heap_taken = true;
@@ -53,6 +59,7 @@ CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
     module loaded{&current_device(sim), static_cast<const char*>(image)};
     require(loaded.ptx.find(".version") != std::string::npos, CUDA_ERROR_INVALID_IMAGE);
     loaded.frame_bytes = declared_bytes(loaded.ptx, ".local .align");
+    charge_for_system_calls(sim, loaded);
     recharge(sim, *loaded.card, loaded.charged_bytes,
              round_up(declared_bytes(loaded.ptx, ".global .align"), page_bytes));
     *handle = to_handle<CUmodule>(++sim.last_id);

@@ -37,6 +37,20 @@ class HeapInference : public testing::Test {
     ASSERT_EQ(cuMemAlloc(&block, bytes), CUDA_SUCCESS);
   }
 
+  /// That takes the support for `malloc`, but not yet the heap.
+  static void load_a_kernel_with_malloc() {
+    CUmodule module = nullptr;
+    ASSERT_EQ(cuModuleLoadData(&module, detail::heap_commit_ptx), CUDA_SUCCESS);
+  }
+
+  static void expect_heap_only_after_a_launch(std::size_t bytes) {
+    expect_heap(0);
+    detail::launch_heap_commit();
+    const vramkit::memory_report report = expect_heap(bytes);
+    EXPECT_LE(report.unattributed_bytes, std::ptrdiff_t{2_MiB}) << report;
+    EXPECT_GE(report.measured.back().bytes, std::ptrdiff_t{138_MiB}) << report;
+  }
+
   static vramkit::memory_report expect_heap(std::size_t bytes) {
     const std::uint64_t settings = sim::calls("cuCtxSetLimit");
     vramkit::memory_report report = vramkit::report();
@@ -98,6 +112,30 @@ TEST_F(HeapInference, FindsOneWhoseSupportAnEarlierAssertHadMostlyPaidFor) {
   expect_heap(0);
   detail::launch_heap_commit();
   expect_heap(512_MiB);
+}
+
+TEST_F(HeapInference, FindsOneWhoseSupportCameBeforeTheFirstLook) {
+  set(512_MiB);
+  load_a_kernel_with_malloc();
+  expect_heap_only_after_a_launch(512_MiB);
+}
+
+TEST_F(HeapInference, FindsTheDefaultOneWhoseSupportCameBeforeTheFirstLook) {
+  load_a_kernel_with_malloc();
+  expect_heap_only_after_a_launch(8_MiB);
+}
+
+TEST_F(HeapInference, FindsOneWhoseSupportWasMeasured) {
+  set(512_MiB);
+  vramkit::measure("loading", load_a_kernel_with_malloc);
+  expect_heap_only_after_a_launch(512_MiB);
+}
+
+TEST_F(HeapInference, DoesNotTakeTheSupportForASmallHeap) {
+  set(64_MiB);
+  expect_heap(0);
+  load_a_kernel_with_malloc();
+  expect_heap_only_after_a_launch(64_MiB);
 }
 
 TEST_F(HeapInference, FindsTheDefaultOne) {

@@ -302,14 +302,15 @@ TEST_F(Simulation, ChargesTheRowAsTheCardDoes) {
 }
 
 TEST_F(Simulation, TakesTheHeapAtTheFirstLaunch) {
+  const std::size_t start = sim::process_bytes();
   auto* code = make<CUmodule>(cuModuleLoadData, ".version 7.0 .entry touch() { call malloc; }");
   auto* touch = make<CUfunction>(cuModuleGetFunction, code, "touch");
   const auto launch = [&] { return cuLaunchKernel(touch, 1, 1, 1, 1, 1, 1, 0, a, {}, {}); };
-  const std::size_t start = sim::process_bytes();
+  EXPECT_EQ(sim::process_bytes() - start, 138_MiB);
   OK(cuCtxSetLimit(CU_LIMIT_MALLOC_HEAP_SIZE, 100'000'000));
   EXPECT_EQ(make<std::size_t>(cuCtxGetLimit, CU_LIMIT_MALLOC_HEAP_SIZE), 100'007'936U);
   OK(cuCtxSetLimit(CU_LIMIT_MALLOC_HEAP_SIZE, 512_MiB));
-  sim::set_neighbour(7, sim::free_bytes() - 600_MiB);
+  sim::set_neighbour(7, sim::free_bytes() - 500_MiB);
   EXPECT_EQ(launch(), CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
   sim::set_neighbour(7, 0);
   OK(launch());

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <vector>
 
 VRAMKIT_NAMESPACE_BEGIN
 namespace detail {
@@ -16,7 +17,7 @@ namespace detail {
 /// Serves one report, on one thread. Needs a current context on the report's device.
 class heap_inference {
  public:
-  /// Moves the heap and its support out of the line that holds them, or adds a note.
+  /// Moves the heap and its support out of the lines that hold them, or adds a note.
   [[gnu::cold]] static void apply_to(memory_report& report) {
     heap_inference heap;
     if (report.heap_bytes != 0 ||
@@ -32,7 +33,7 @@ class heap_inference {
     } else if (!heap.find_in(report) && heap.is_set()) {
       const bool may_be_measured =
           std::any_of(report.measured.begin(), report.measured.end(),
-                      [&](const measured_line& line) { return heap.has_room(line.bytes); });
+                      [&](const measured_line& line) { return line.bytes >= heap.charged(); });
       report.notes.push_back(
           concat({"CUDA's heap is set to ", format_bytes(heap.size_),
                   may_be_measured ? ", which may be part of a measured line"
@@ -42,51 +43,67 @@ class heap_inference {
 
  private:
   [[nodiscard]] bool is_set() const { return size_ != 8_MiB; }
-  [[nodiscard]] std::ptrdiff_t whole() const {
-    return static_cast<std::ptrdiff_t>(as_charged(size_) + support_);
+  [[nodiscard]] std::ptrdiff_t charged() const {
+    return static_cast<std::ptrdiff_t>(as_charged(size_));
+  }
+  [[nodiscard]] std::ptrdiff_t support() const { return static_cast<std::ptrdiff_t>(support_); }
+  [[nodiscard]] std::ptrdiff_t whole() const { return charged() + support(); }
+
+  static bool is_at_least(std::ptrdiff_t line, std::ptrdiff_t bytes) {
+    return line >= bytes - std::ptrdiff_t{2_MiB};
+  }
+  static bool is_about(std::ptrdiff_t line, std::ptrdiff_t bytes) {
+    return is_at_least(line, bytes) && line <= bytes + std::ptrdiff_t{8_MiB};
   }
 
-  /// A kernel with `assert` may have paid for two thirds of the support before.
-  [[nodiscard]] bool has_room(std::ptrdiff_t line) const {
-    return line >= static_cast<std::ptrdiff_t>(as_charged(size_) + (support_ / 3));
-  }
-  [[nodiscard]] bool has_little_else(std::ptrdiff_t line) const {
-    return line >= whole() - std::ptrdiff_t{2_MiB} && line <= whole() + std::ptrdiff_t{8_MiB};
-  }
-  /// Who sets the size means to use it, whereas most programs never take the default heap.
-  [[nodiscard]] bool is_in_nameless(std::ptrdiff_t line) const {
-    return is_set() ? has_room(line) : has_little_else(line);
-  }
-
-  /// It is taken in one step, so one line has all of it.
   bool find_in(memory_report& report) const {
-    if (is_in_nameless(*report.unattributed_bytes)) {
-      return move_out_of(*report.unattributed_bytes, report);
-    }
     const std::size_t earlier = report.preexisting_bytes.value_or(0);
     const std::size_t context = std::min(earlier, report.context_bytes ? 0 : context_);
-    if (auto rest = static_cast<std::ptrdiff_t>(earlier - context); is_in_nameless(rest)) {
-      move_out_of(rest, report);
-      report.preexisting_bytes = context + static_cast<std::size_t>(rest);
-      return true;
-    }
+    auto beside_context = static_cast<std::ptrdiff_t>(earlier - context);
+    std::vector<std::ptrdiff_t*> lines{&*report.unattributed_bytes, &beside_context};
     // A line that has a name says more than a guess could, unless the sizes agree.
     for (measured_line& line : report.measured) {
-      if (is_set() && has_little_else(line.bytes)) {
-        return move_out_of(line.bytes, report);
+      if (is_set() && (is_about(line.bytes, whole()) || is_about(line.bytes, charged()) ||
+                       is_about(line.bytes, support()))) {
+        lines.push_back(&line.bytes);
       }
     }
-    return false;
-  }
-
-  bool move_out_of(std::ptrdiff_t& line, memory_report& report) const {
-    const std::ptrdiff_t bytes = std::min(line, whole());
-    line -= bytes;  // first, since adding a line may move it
+    const std::ptrdiff_t moved = move_out_of(lines);
+    if (moved == 0) {
+      return false;
+    }
+    if (report.preexisting_bytes) {
+      report.preexisting_bytes = context + static_cast<std::size_t>(beside_context);
+    }
     report.heap_bytes = as_charged(size_);
     report.heap_is_inferred = true;
-    report.measured.push_back(
-        {heap_support_line, bytes - static_cast<std::ptrdiff_t>(report.heap_bytes)});
+    report.measured.push_back({heap_support_line, moved - charged()});
     return true;
+  }
+
+  /// A launch takes the heap in one step, so one line has all of it. The support comes as code is
+  /// loaded, and may be in others. Returns how much was moved.
+  std::ptrdiff_t move_out_of(std::vector<std::ptrdiff_t*>& lines) const {
+    std::ptrdiff_t sum = 0;
+    for (const std::ptrdiff_t* line : lines) {
+      sum += std::max(*line, std::ptrdiff_t{0});
+    }
+    const auto first_with = [&](std::ptrdiff_t bytes) {
+      return std::find_if(lines.begin(), lines.end(), [&](auto* line) { return *line >= bytes; });
+    };
+    const auto home = first_with(first_with(whole()) != lines.end() ? whole() : charged());
+    // Who sets the size means to use it, whereas most programs never take the default heap.
+    if (home == lines.end() || !(is_set() ? is_at_least(sum, whole()) : is_about(sum, whole()))) {
+      return 0;
+    }
+    std::iter_swap(lines.begin(), home);
+    std::ptrdiff_t moved = 0;
+    for (std::ptrdiff_t* line : lines) {
+      const std::ptrdiff_t part = std::clamp(*line, std::ptrdiff_t{0}, whole() - moved);
+      *line -= part;
+      moved += part;
+    }
+    return moved;
   }
 
   std::size_t size_ = 0;
