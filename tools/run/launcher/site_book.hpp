@@ -153,7 +153,8 @@ class site_book {
     }
     std::string name;
     int depth = 0;
-    for (const char c : std::string_view{readable.get()}) {
+    for (const char c :
+         vramkit::detail::replace_all(readable.get(), "(anonymous namespace)::", "")) {
       depth += c == '<' || c == '(' || c == '[' || c == '{' ? 1 : 0;
       name.append(depth == 0 ? 1 : 0, c);
       depth -= depth > 0 && (c == '>' || c == ')' || c == ']' || c == '}') ? 1 : 0;
@@ -170,9 +171,10 @@ class site_book {
 
   /// What allocates on others' behalf says nothing of what the memory is for.
   static bool is_go_between(std::string_view name) {
-    constexpr std::array starts{"cudart::",  "libcudart", "__cuda", "__device_stub",
-                                "thrust::",  "cub::",     "std::",  "__gnu_cxx",
-                                "vramkit::", "rmm::",     "c10::",  "at::detail::empty"};
+    constexpr std::array starts{"cudart::",      "libcudart", "__cuda", "__device_stub",
+                                "thrust::",      "cub::",     "std::",  "__gnu_cxx",
+                                "vramkit::",     "rmm::",     "c10::",  "at::detail::empty",
+                                "at::create_out"};
     return std::any_of(starts.begin(), starts.end(),
                        [&](const char* start) { return starts_with(name, start); });
   }
@@ -188,7 +190,7 @@ class site_book {
       if (is_runtime_call(name)) {
         callers.clear();  // they were the insides of a runtime that is linked statically
       } else if (!name.empty() && !is_go_between(name) && !starts_with(name, "__libc_start") &&
-                 name != "_start") {
+                 name != "_start" && (callers.empty() || name != callers.back())) {
         callers.push_back(name);
       }
     }

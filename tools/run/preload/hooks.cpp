@@ -73,6 +73,18 @@
   ONE(cuFuncLoad, , 12040, 1, load_kernel<0, word>)                                                \
   ONE(cuFuncGetAttribute, , 2020, 3, load_kernel<2, word, word, word>)                             \
   ONE(cuFuncSetAttribute, , 9000, 3, load_kernel<0, word, word, word>)                             \
+  ONE(cuFuncSetCacheConfig, , 3000, 2, load_kernel<0, word, word>)                                 \
+  ONE(cuKernelGetAttribute, , 12000, 4, load_kernel<2, word, word, word, word>)                    \
+  ONE(cuKernelSetAttribute, , 12000, 4, load_kernel<2, word, word, word, word>)                    \
+  ONE(cuKernelSetCacheConfig, , 12000, 3, load_kernel<0, word, word, word>)                        \
+  ONE(cuOccupancyMaxActiveBlocksPerMultiprocessor, , 6050, 4,                                      \
+      load_kernel<1, word, word, word, word>)                                                      \
+  ONE(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, , 7000, 5,                             \
+      load_kernel<1, word, word, word, word, word>)                                                \
+  ONE(cuOccupancyMaxPotentialBlockSize, , 6050, 6,                                                 \
+      load_kernel<2, word, word, word, word, word, word>)                                          \
+  ONE(cuOccupancyMaxActiveClusters, , 11070, 3, load_kernel<1, word, word, word>)                  \
+  ONE(cuOccupancyMaxPotentialClusterSize, , 11070, 3, load_kernel<1, word, word, word>)            \
   BOTH(cuLaunchKernel, , 7000, 11, launch_kernel<word, word>)                                      \
   BOTH(cuLaunchCooperativeKernel, , 9000, 10, launch_kernel<word>)                                 \
   BOTH(cuLaunchKernelEx, , 11060, 4, launch_configured)                                            \

@@ -73,11 +73,12 @@ inline CUresult unload_code(const driver_function& real, word code) {
   return load_code(real, code);
 }
 
-/// For calls that some libraries make before every launch.
+/// For calls that some libraries make before every launch. Any of them may be the one that loads.
 template <std::size_t KernelsPlace, class... Arguments>
 CUresult load_kernel(const driver_function& real, Arguments... arguments) {
   const auto kernel = std::get<KernelsPlace>(std::tuple{arguments...});
-  const auto key = seen_calls::key_of(first_use::loading, reinterpret_cast<const void*>(kernel));
+  const auto key = seen_calls::key_of(first_use::loading, reinterpret_cast<const void*>(kernel)) ^
+                   reinterpret_cast<std::uintptr_t>(&real);
   if (the<seen_calls>().has(key)) {
     return real(arguments...);
   }
@@ -132,18 +133,12 @@ inline CUresult launch_configured(const driver_function& real, const CUlaunchCon
                 parameters, extra);
 }
 
-/// The heap is taken by a launch that cannot be told from others, so its room is kept from now on,
-/// with that of the driver's support for `malloc`.
 inline CUresult set_heap_size(const driver_function& real, watched_card& card, std::size_t bytes) {
-  std::atomic<std::size_t>& promised = card.member.own_seat().promised_bytes;
-  const std::size_t whole =
-      std::min(bytes, vramkit::detail::max_request_bytes) + card.ledger.headroom();
-  const std::size_t more = vramkit::detail::subtract_or_zero(whole, promised);
-  const watched_call call{&card, memory_kind::code, {more, "a larger in-kernel heap", 0}};
+  const need wanted{card.row.more_room_for_heap(bytes), "a larger in-kernel heap", 0};
+  const watched_call call{&card, memory_kind::code, wanted};
   const CUresult result = call(real, CU_LIMIT_MALLOC_HEAP_SIZE, bytes);
   if (result == CUDA_SUCCESS) {
-    card.row.heap_is_not_taken();
-    promised = card.member.limit() ? whole : 0;
+    card.row.expect_heap(bytes);
   }
   return result;
 }

@@ -71,10 +71,10 @@ class Explanation(RunTest):
         lines = bytes_by_name(report["measured"])
         self.assertEqual(report["process_bytes"], peak)
         for found, expected in (
-            (lines["code"], rises["code"]),
+            (lines["code"] + report["heap_bytes"], rises["code"] + rises["heap"]),
             (lines["streams"], peak - before),
             (lines["allocations"], rises["array"]),
-            (report["heap_bytes"], rises["heap"]),
+            (report["heap_bytes"], (8 + 200) * MIB),
             (report["async_pool_bytes"], rises["async"]),
             (report["graph_node_bytes"], rises["graph"]),
             (report["unattributed_bytes"], 0),
@@ -85,6 +85,10 @@ class Explanation(RunTest):
     def test_the_support_for_assert_is_code(self):
         self.start("--report", "row.json").do("assert")
         self.assertEqual(self.report()["heap_bytes"], 0)
+
+    def test_the_default_heap_has_its_line(self):
+        self.start("--report", "row.json").do("malloc")
+        self.assertAlmostEqual(self.report()["heap_bytes"], 8 * MIB, delta=2 * MIB)
 
     def test_a_report_to_a_redirected_stream_keeps_what_is_there(self):
         script = 'echo earlier >&2; exec "$0" "$@"'

@@ -17,6 +17,9 @@ def torch_libraries():
         loss = model(batch.cuda()).square().mean()
         loss.backward()
         total += loss.detach()
+    for size in range(64, 1500, 23):  # cuBLAS loads other kernels for other shapes
+        square = torch.ones(size, size, dtype=torch.bfloat16, device="cuda")
+        total += (square @ square)[0, 0] + (square.T @ square[:, : size // 3])[0, 0]
     torch.distributed.all_reduce(total)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -27,6 +30,7 @@ def torch_libraries():
 
 
 def fill_and_go_on(take, error, work):
+    work()  # its code cannot be refused, and with PyTorch's `assert` takes more than is left
     kept = []
     try:
         while len(kept) < 1000:
