@@ -29,6 +29,11 @@ class buffer_slice {
   /// The elements as a kernel's argument, which no longer knows the stream.
   [[nodiscard]] device_span<T> view() const noexcept { return elements_; }
 
+  /// `count` of its elements from `offset` on. Throws `std::out_of_range` if they do not fit.
+  [[nodiscard]] buffer_slice slice(std::size_t offset, std::size_t count) const {
+    return {elements_.subspan(offset, count), *home_};
+  }
+
   /// Lets the slice be passed to a kernel that takes a span.
   template <class U, std::enable_if_t<std::is_same_v<U, T> || std::is_same_v<U, const T>, int> = 0>
   operator device_span<U>() const noexcept {

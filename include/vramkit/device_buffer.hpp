@@ -39,7 +39,8 @@ VRAMKIT_NAMESPACE_BEGIN
 /// bytes overflows, or `std::invalid_argument` for another device's stream. A call that throws
 /// leaves the buffer's size, address, stream and contents as they were.
 ///
-/// The members that it shares with `growable_buffer` are in `detail::device_array`.
+/// The members that it shares with `growable_buffer`, such as `filled`, `from_host`, `to_host`,
+/// `slice` and `element`, are described in `detail/buffer/device_array.hpp`.
 template <class T>
 class device_buffer : public detail::device_array<device_buffer<T>, T, detail::device_storage> {
   using base = detail::device_array<device_buffer, T, detail::device_storage>;
@@ -76,7 +77,8 @@ class device_buffer : public detail::device_array<device_buffer<T>, T, detail::d
   }
 
   /// Hands over the whole block, of `capacity()` elements, for `adopt` or `pool().deallocate`. The
-  /// buffer is then empty, and keeps its stream and pool.
+  /// buffer is then empty, and keeps its stream and pool. For a block of `size()` elements, call
+  /// `shrink_to_fit` first.
   [[nodiscard]] device_span<T> release() noexcept {
     const std::size_t count = capacity();
     return {static_cast<T*>(this->storage_.release()), count};
@@ -105,6 +107,8 @@ class device_buffer : public detail::device_array<device_buffer<T>, T, detail::d
   /// The move is queued on the stream. Both blocks exist meanwhile, and pointers and views become
   /// invalid. A buffer that has no stream to move on throws `std::logic_error`.
   void resize(std::size_t size) { this->storage_.resize(base::bytes_for(size), alignof(T)); }
+  /// Makes `size()` 0, and keeps the block.
+  void clear() { resize(0); }
   /// Moves as `resize` does if `size` exceeds `capacity()`, but leaves `size()` as it is.
   void reserve(std::size_t size) { this->storage_.reserve(base::bytes_for(size), alignof(T)); }
   /// Moves as `resize` does, to a block of `size()` elements, if the present one is larger.

@@ -25,6 +25,12 @@ class device_scalar {
   /// The same, read-only.
   [[nodiscard]] const T* data() const noexcept { return element_.data(); }
 
+  /// The value as one side of a copy that does not wait, such as one into a `pinned_buffer`.
+  [[nodiscard]] buffer_slice<T> slice() & { return element_.slice(0, element_.size()); }
+  /// The same, read-only.
+  [[nodiscard]] buffer_slice<const T> slice() const& { return element_.slice(0, element_.size()); }
+  void slice() const&& = delete;  // It would point to freed memory.
+
   /// The stream to launch its kernels on.
   [[nodiscard]] stream_ref stream() const noexcept { return element_.stream(); }
   /// The pool that it was made with. Throws `std::logic_error` if this was moved from.

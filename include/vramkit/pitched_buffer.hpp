@@ -35,12 +35,26 @@ class pitched_buffer {
                                                 std::size_t height, stream_ref stream,
                                                 const vramkit::pool& pool = default_pool()) {
     pitched_buffer buffer(width, height, stream, pool);
-    if (const std::size_t size = std::size(values); size != width * height) {
-      throw std::invalid_argument{"vramkit: " + std::to_string(size) + " elements do not make " +
-                                  std::to_string(height) + " rows of " + std::to_string(width)};
-    }
-    vramkit::copy_2d(values, buffer.rows_, {width, height, 0, buffer.pitch()});
+    buffer.assign(values);
     return buffer;
+  }
+
+  /// Overwrites it with such rows, on the same terms.
+  template <class Range, detail::if_host_range_of<Range, T> = 0>
+  void assign(const Range& values) {
+    if (const std::size_t size = std::size(values); size != width() * height()) {
+      throw std::invalid_argument{"vramkit: " + std::to_string(size) + " elements do not make " +
+                                  shape()};
+    }
+    vramkit::copy_2d(values, rows_, {width(), height(), 0, pitch()});
+  }
+
+  /// Queues a copy into a new buffer on the same stream and pool.
+  [[nodiscard]] pitched_buffer clone() const {
+    pitched_buffer made;
+    made.width_ = width_;
+    made.rows_ = rows_.clone();
+    return made;
   }
 
   /// The rows with no padding. Waits for the stream.
@@ -84,9 +98,20 @@ class pitched_buffer {
   /// The same, read-only.
   [[nodiscard]] buffer_slice<const T> rows() const& { return rows_.slice(0, rows_.size()); }
 
+  /// The same from column `x` of row `y` on, for a `copy_2d` whose rectangle starts there. Throws
+  /// `std::out_of_range` unless that is an element.
+  [[nodiscard]] buffer_slice<T> from(std::size_t x, std::size_t y) & {
+    return rows_.slice(index_of(x, y), rows_.size() - index_of(x, y));
+  }
+  /// The same, read-only.
+  [[nodiscard]] buffer_slice<const T> from(std::size_t x, std::size_t y) const& {
+    return rows_.slice(index_of(x, y), rows_.size() - index_of(x, y));
+  }
+
   // A view of a temporary would point to freed memory.
   void view() const&& = delete;
   void rows() const&& = delete;
+  void from(std::size_t, std::size_t) const&& = delete;
   operator pitched_span<const T>() const&& = delete;
 
   /// The stream to launch its kernels on.
@@ -106,6 +131,18 @@ class pitched_buffer {
       step *= 2;
     }
     return detail::round_up(width, step);
+  }
+
+  [[nodiscard]] std::size_t index_of(std::size_t x, std::size_t y) const {
+    if (x >= width() || y >= height()) {
+      throw std::out_of_range{"vramkit: column " + std::to_string(x) + " of row " +
+                              std::to_string(y) + " is outside " + shape()};
+    }
+    return (y * pitch()) + x;
+  }
+
+  [[nodiscard]] std::string shape() const {
+    return std::to_string(height()) + " rows of " + std::to_string(width());
   }
 
   static std::size_t elements_for(std::size_t width, std::size_t height) {

@@ -58,7 +58,7 @@ TEST_F(BufferShape, AScalarIsOneValueOnAStream) {
   total.set_stream(other);
   EXPECT_EQ(total.stream().get(), other.get());
   EXPECT_EQ(total.value(), 0.1);
-  vramkit::fill_async(vramkit::device_span{total.data(), 1}, 2.0, other);
+  vramkit::fill_async(total.slice(), 2.0);
   EXPECT_EQ(total.value(), 2.0);
   EXPECT_EQ(total.pool().stats().in_use_bytes, sizeof(double));
 }
@@ -90,6 +90,27 @@ TEST_F(BufferShape, PitchedRowsComeAndGoWithoutTheirPadding) {
   const pitched_buffer<int> moved = std::move(image);
   EXPECT_THAT(moved.to_host(), testing::AllOf(testing::SizeIs(6), Each(7)));
   EXPECT_TRUE(image.to_host().empty());  // NOLINT(*-use-after-move,*.Move): the state is promised
+}
+
+TEST_F(BufferShape, APitchedBufferIsCroppedClonedAndOverwritten) {
+  auto image = pitched_buffer<int>::from_host(std::array{0, 1, 2, 3, 4, 5}, 3, 2, stream, pool);
+  const pitched_buffer<int> before = image.clone();
+  image.assign(std::array{5, 4, 3, 2, 1, 0});
+  std::array<int, 4> corner{};
+  vramkit::copy_2d(image.from(1, 0), corner, {2, 2, image.pitch()});
+  EXPECT_THAT(corner, ElementsAre(4, 3, 1, 0));
+  vramkit::copy(before.from(1, 1).slice(1, 1), vramkit::host_span<int>{corner.data(), 1});
+  EXPECT_EQ(corner[0], 5);
+  EXPECT_THAT([&] { return image.from(3, 0); },
+              ThrowsMessage<std::out_of_range>(HasSubstr("outside 2 rows of 3")));
+  EXPECT_THROW(image.assign(corner), std::invalid_argument);
+}
+
+TEST_F(BufferShape, ClearingKeepsTheBlock) {
+  vramkit::device_buffer<int> values(100, stream, pool);
+  values.clear();
+  EXPECT_THAT((std::array{values.size(), values.capacity()}), ElementsAre(0U, 100U));
+  vramkit::device_buffer<int>{}.clear();
 }
 
 TEST_F(BufferShape, APitchedBufferRefusesSizesThatDoNotAddUp) {
