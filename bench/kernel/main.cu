@@ -130,10 +130,13 @@ void speed(rig& gpu) {
     free_all();
     const double churn_ms = median_of([&] { return gpu.run(full_grid, churn, heap, next.each); });
     require_no_failures(allocator);
-    std::printf("%-6s %8.3f %7.2f %-6s %6.3f %7.2f %-6s %6.3f %7.3f %7.3f\n", next.name,
+    std::printf("%-6s %8.3f %7.3f %-6s %6.3f %7.3f %-6s %6.3f %7.3f %7.3f\n", next.name,
                 allocate_ms, next.allocate_target_ms,
                 verdict(allocate_ms <= next.allocate_target_ms), free_ms, next.free_target_ms,
                 verdict(free_ms <= next.free_target_ms), floor_ms, holes_ms, churn_ms);
+    if (&next == &mixed) {
+      std::printf("mixed churn: 0.6 %s\n", verdict(churn_ms <= 0.6));
+    }
   }
 }
 
@@ -157,9 +160,9 @@ void growth(rig& gpu) {
   const double ratio = in_mib(rise) / in_mib(asked);
   std::printf(
       "mixed with no size given: first %.1f ms, median %.1f, worst %.1f (50 %s), %zu nulls "
-      "(%s), row +%.0f MiB for %.0f asked: %.3f (1.25 %s)\n",
+      "(%s), row +%.0f MiB for %.0f asked: %.3f (1.15 %s)\n",
       times.front(), median(times), worst, verdict(worst < 50), nulls, verdict(nulls == 0),
-      in_mib(rise), in_mib(asked), ratio, verdict(ratio <= 1.25));
+      in_mib(rise), in_mib(asked), ratio, verdict(ratio <= 1.15));
 }
 
 void usable(rig& gpu) {

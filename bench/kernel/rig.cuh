@@ -40,12 +40,12 @@ struct size_case {
   double free_target_ms;
 };
 
-inline constexpr std::array<size_case, 6> size_cases{{{"16 B", {16}, 0.09, 0.1},
+inline constexpr std::array<size_case, 6> size_cases{{{"16 B", {16}, 0.072, 0.1},
                                                       {"64 B", {64}, 0.12, 0.1},
                                                       {"256 B", {256}, 0.2, 0.1},
                                                       {"1 KiB", {1024}, 0.3, 0.1},
-                                                      {"4 KiB", {4096}, 0.5, 0.1},
-                                                      {"mixed", {0}, 0.5, 0.2}}};
+                                                      {"4 KiB", {4096}, 0.227, 0.1},
+                                                      {"mixed", {0}, 0.3, 0.2}}};
 inline constexpr const size_case& mixed = size_cases.back();
 
 struct built_in_heap {

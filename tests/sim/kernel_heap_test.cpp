@@ -93,7 +93,7 @@ TEST(KernelSizeClasses, EachSizeGetsTheLeastClassThatHoldsIt) {
     const unsigned size_class = kernel::class_of(bytes);
     const unsigned given = kernel::class_bytes(size_class);
     ASSERT_TRUE(given >= bytes && given % 16 == 0) << bytes;
-    ASSERT_LT(given - bytes, std::max(16U, bytes / 4)) << bytes;
+    ASSERT_LT(given - bytes, std::max(16U, bytes / 8)) << bytes;
     ASSERT_TRUE(size_class == 0 || kernel::class_bytes(size_class - 1) < bytes) << bytes;
   }
 }

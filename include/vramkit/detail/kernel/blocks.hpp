@@ -39,7 +39,7 @@ VRAMKIT_HEAP_ENTRY void* allocate_large(heap_view heap, std::size_t bytes) {
     const unsigned chunks = divide_up(static_cast<unsigned>(bytes), chunk_bytes);
     dice random;
     deadline limit;
-    found = chunk_supply{heap, chunks, true}.obtain([chunks] { return chunks; }, 1, random, limit);
+    found = chunk_supply{heap, chunks, true}.obtain([chunks] { return chunks; }, {}, random, limit);
   }
   if (found.cause != failure::none) {
     count_failures(all, found.cause, 1);

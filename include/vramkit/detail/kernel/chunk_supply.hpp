@@ -20,13 +20,14 @@ class chunk_supply {
       : all_{heap.records}, line_{*heap.records, *heap.mail}, run_{run}, drains_{drains} {}
 
   template <class Wanted>
-  VRAMKIT_ANYWHERE supplied obtain(const Wanted& wanted, unsigned spread, dice& random,
+  VRAMKIT_ANYWHERE supplied obtain(const Wanted& wanted, whereabouts where, dice& random,
                                    deadline& limit) {
     const free_chunks free{*all_};
     supplied result;
     for (unsigned looks = 0;; ++looks) {
-      const free_chunks::claim claim = run_ == 1 ? free.take_some(wanted, random, spread)
-                                                 : free.take_adjacent(run_, random, spread);
+      const free_chunks::claim claim = run_ == 1 ? free.take_some(wanted, random, where)
+                                                 : free.take_adjacent(run_, random, where.spread);
+      where.region = whereabouts::nowhere;
       if (claim.run.count != 0) {
         result = {claim.run};
         break;
@@ -39,7 +40,7 @@ class chunk_supply {
         break;
       }
       if (claim.contested) {
-        spread = lesser(spread * 8, unsigned{max_chunks});
+        where.spread = lesser(where.spread * 8, unsigned{max_chunks});
       } else {
         result.cause = make_room(wanted(), looks);
       }
@@ -63,7 +64,7 @@ class chunk_supply {
       drain_cursors(*all_);
     }
     pause(looks);
-    searched_ = line_.adopted_grants();
+    searched_ = static_cast<unsigned>(line_.adopted_grants());
     return cause;
   }
 
@@ -80,7 +81,7 @@ class chunk_supply {
   bool drains_;
   unsigned enrolled_ = 0;
   word since_ = 0;
-  word searched_ = 0;
+  unsigned searched_ = 0;
 };
 
 }  // namespace detail::kernel

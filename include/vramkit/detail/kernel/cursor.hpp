@@ -42,21 +42,25 @@ struct cursor {
   word bits;
 };
 
-/// Frees the blocks that cursors have not handed out yet, so that any shard can have them and
-/// slabs with no live block become free chunks.
+/// Frees the blocks that a cursor has not handed out yet.
+VRAMKIT_ANYWHERE inline void drain_cursor(heap_records& all, unsigned index) {
+  const unsigned per_slab = blocks_per_slab(index % class_count);
+  const cursor seen{load(all.cursors[index])};
+  const unsigned end = seen.slabs() * per_slab;
+  if (seen.taken() >= end ||
+      !replace(all.cursors[index], seen.bits, seen.bits + (end - seen.taken()))) {
+    return;
+  }
+  for (unsigned block = seen.taken(); block < end; block += per_slab - block % per_slab) {
+    slab{all, seen.first_chunk() + block / per_slab}.free_from(block % per_slab, per_slab);
+  }
+}
+
+/// Lets any shard have the cursors' blocks, and makes slabs with no live block free chunks.
 VRAMKIT_ANYWHERE inline void drain_cursors(heap_records& all) {
-  for (unsigned size_class = 0; size_class < class_count; ++size_class) {
-    const unsigned per_slab = blocks_per_slab(size_class);
-    for (auto& shard : all.cursors) {
-      const cursor seen{load(shard[size_class])};
-      const unsigned end = seen.slabs() * per_slab;
-      if (seen.taken() >= end ||
-          !replace(shard[size_class], seen.bits, seen.bits + (end - seen.taken()))) {
-        continue;
-      }
-      for (unsigned block = seen.taken(); block < end; block += per_slab - block % per_slab) {
-        slab{all, seen.first_chunk() + block / per_slab}.free_from(block % per_slab, per_slab);
-      }
+  for (unsigned first = 0; first < shard_count * class_count; first += word_bits) {
+    for (word used = load(all.used_cursors[first / word_bits]); used != 0; used &= used - 1) {
+      drain_cursor(all, first + trailing_zeros(used));
     }
   }
 }

@@ -21,8 +21,17 @@ VRAMKIT_ANYWHERE inline word stretch_starts(word bits, unsigned length) {
   return bits;
 }
 
+/// Where a thread looks for free chunks.
+struct whereabouts {
+  static constexpr unsigned nowhere = ~0U;
+
+  /// Among how many places to choose. It rises as the thread loses races.
+  unsigned spread = 1;
+  /// A region to try first.
+  unsigned region = nowhere;
+};
+
 /// The chunks that are backed and in no use. Low ones go first, so that high pages can be trimmed.
-/// `spread` says among how many places to choose, and rises as a thread loses races.
 class free_chunks {
  public:
   struct claim {
@@ -40,25 +49,26 @@ class free_chunks {
 
   /// From one chunk up to `wanted()`, which is asked as late as possible.
   template <class Wanted>
-  VRAMKIT_ANYWHERE claim take_some(const Wanted& wanted, dice& random, unsigned spread) const {
-    chunk_set::leaf found = set_.pick(random, spread);
+  VRAMKIT_ANYWHERE claim take_some(const Wanted& wanted, dice& random, whereabouts where) const {
+    chunk_set::leaf found{where.region,
+                          where.region == whereabouts::nowhere ? 0 : set_.members(where.region)};
+    if (found.bits == 0) {
+      found = set_.pick(random, where.spread);
+    }
     if (found.bits == 0) {
       return {};
     }
-    const unsigned most = wanted();
-    for (unsigned tries = 0; tries < 4 && found.bits != 0; ++tries) {
-      const word aim = lowest_stretch(found.bits, most);
-      found.bits = set_.erase(found.region, aim);
-      if (const word won = found.bits & aim) {
-        const word kept = lowest_stretch(won, most);
-        if (kept != won) {
-          set_.insert(found.region, won & ~kept);
-        }
-        tally(-word{count_ones(kept)});
-        return {{found.region * region_chunks + trailing_zeros(kept), count_ones(kept)}};
-      }
+    const word aim = lowest_stretch(found.bits, wanted());
+    const word won = set_.erase(found.region, aim) & aim;
+    if (won == 0) {
+      return {{}, true};
     }
-    return {{}, true};
+    const word kept = lowest_stretch(won, region_chunks);
+    if (kept != won) {
+      set_.insert(found.region, won & ~kept);
+    }
+    tally(-word{count_ones(kept)});
+    return {{found.region * region_chunks + trailing_zeros(kept), count_ones(kept)}};
   }
 
   VRAMKIT_ANYWHERE claim take_adjacent(unsigned count, dice& random, unsigned spread) const {

@@ -47,9 +47,15 @@ class group_request {
 
  private:
   static constexpr unsigned first_misses = 8;
+  /// Racing for freed blocks is slow, and saves nothing while most of the heap is free.
+  static constexpr unsigned misses_with_room = 2;
   static constexpr unsigned last_misses = 256;
   /// How many regions a busy cursor chooses among, since all the others are refilling too.
   static constexpr unsigned busy_spread = 256;
+  /// Each cursor pins slabs, so groups that take under half a slab share this few.
+  static constexpr unsigned few_shards = 32;
+  /// The longest run that is fetched with slabs that nobody waits for yet.
+  static constexpr unsigned most_slabs_ahead = 32;
 
   VRAMKIT_ANYWHERE heap_records& all() const { return *heap_.records; }
 
@@ -75,21 +81,31 @@ class group_request {
     }
     const batch found = owed_ == 0 ? batch{} : slab{all(), chunk_}.collect(class_, owed_, random_);
     owed_ -= found.count;
-    if (found.count == 0 && --misses_left_ == 0 && owed_ > 0) {
+    if (found.count == 0 && --misses_left_ == first_misses - misses_with_room && is_mostly_free()) {
+      misses_left_ = 0;
+    }
+    if (misses_left_ == 0 && owed_ > 0) {
       slab{all(), chunk_}.credit(owed_);
       owed_ = 0;
     }
     return found;
   }
 
+  VRAMKIT_ANYWHERE bool is_mostly_free() const {
+    const auto backed = static_cast<std::int64_t>(load(all().growth.backed_chunks));
+    return 2 * free_chunks{all()}.count() > backed;
+  }
+
   VRAMKIT_ANYWHERE batch take_new(unsigned wanted) {
-    word& shared = all().cursors[processor() % shard_count][class_];
+    const unsigned shards = 2 * wanted < blocks_per_slab(class_) ? few_shards : shard_count;
+    const unsigned index = (processor() & (shards - 1)) * class_count + class_;
+    word& shared = all().cursors[index];
     const cursor before{fetch_add<acquire>(shared, wanted)};
     const unsigned end = before.slabs() * blocks_per_slab(class_);
     batch found;
     // Refills come before waits: lanes of this warp may do both, and so may those they wait for.
     if (before.taken() <= end && before.taken() + wanted > end) {
-      found = refill(shared, before, before.taken() == end ? wanted : 0);
+      found = refill(index, before, before.taken() == end ? wanted : 0);
     }
     if (before.taken() > end) {
       await_refill(shared, before);
@@ -103,15 +119,24 @@ class group_request {
     return found;
   }
 
-  VRAMKIT_ANYWHERE batch refill(word& shared, cursor spent, unsigned own_blocks) {
+  VRAMKIT_ANYWHERE batch refill(unsigned index, cursor spent, unsigned own_blocks) {
+    word& shared = all().cursors[index];
     const unsigned per_slab = blocks_per_slab(class_);
     const auto wanted_slabs = [&] {
-      return divide_up(cursor{load(shared)}.taken(), per_slab) - spent.slabs();
+      const unsigned awaited = divide_up(cursor{load(shared)}.taken(), per_slab) - spent.slabs();
+      return awaited +
+             lesser(spent.slabs() * 3 / 4, most_slabs_ahead - lesser(awaited, +most_slabs_ahead));
     };
-    const supplied fresh = chunk_supply{heap_, 1, false}.obtain(
-        wanted_slabs, spent.slabs() > 1 ? busy_spread : 1, random_, limit_);
-    for (unsigned index = 0; index < fresh.run.count; ++index) {
-      slab{all(), fresh.run.first + index}.open(class_, divide_up(per_slab, word_bits));
+    whereabouts where{spent.slabs() > 1 ? busy_spread : 1};
+    if (spent.slabs() == 0) {
+      fetch_or(all().used_cursors[index / word_bits], bit(index % word_bits));
+    } else {
+      where.region = spent.first_chunk() / region_chunks;  // rivals keep to their own
+    }
+    const supplied fresh =
+        chunk_supply{heap_, 1, false}.obtain(wanted_slabs, where, random_, limit_);
+    for (unsigned opened = 0; opened < fresh.run.count; ++opened) {
+      slab{all(), fresh.run.first + opened}.open(class_, divide_up(per_slab, word_bits));
     }
     const unsigned kept = lesser(own_blocks, fresh.run.count * per_slab);
     store<release>(shared, spent.followed_by(fresh.run, fresh.cause, kept).bits);

@@ -127,7 +127,8 @@ class heap_backing {
     }
   }
 
-  /// Gives what all the waiting threads need in one step, and a sixteenth of the heap ahead.
+  /// Gives what all the waiting threads need in one step, and a sixteenth of the heap ahead, up
+  /// to 32 MiB.
   void grow() {
     const mailbox& request = mail_.contents();
     const std::size_t run = receive(request.run_chunks) * chunk_bytes;
@@ -135,7 +136,7 @@ class heap_backing {
     const std::size_t wanted =
         std::max<std::size_t>(run, receive(request.wanted_chunks) * chunk_bytes);
     const std::size_t most =
-        wanted + std::max(unit_, (pages_.block_bytes() + wanted - free_end) / 16);
+        wanted + std::max(unit_, std::min((pages_.block_bytes() + wanted - free_end) / 16, 32_MiB));
     if (run > 0) {
       try {
         extend_or_shed({wanted, most, free_end});

@@ -12,8 +12,8 @@ namespace detail::kernel {
 inline constexpr unsigned chunk_index_bits = 23;
 inline constexpr unsigned max_chunks = 1U << chunk_index_bits;
 inline constexpr unsigned region_chunks = word_bits;
-/// Multiprocessors share this many cursors for each class. Each cursor pins a partly used slab.
-inline constexpr unsigned shard_count = 64;
+/// Multiprocessors share at most this many cursors for each class.
+inline constexpr unsigned shard_count = 128;
 inline constexpr unsigned tally_count = 8;
 
 /// Sets of chunks: for each class its slabs that have a freed block, and then the free chunks.
@@ -38,6 +38,8 @@ inline constexpr unsigned failure_count = static_cast<unsigned>(failure::bad_fre
 struct alignas(128) region {
   word states[region_chunks];
   word leaves[set_count];
+  /// For each slab, a bit for each word of `freed` that has had a bit set.
+  alignas(128) word touched[region_chunks];
   /// A bit for each freed block, by word and then by chunk. Zeroed when a slab is opened.
   alignas(128) word freed[chunk_bytes / block_alignment / word_bits][region_chunks];
 };
@@ -80,7 +82,9 @@ struct alignas(128) heap_records {
   growth_record growth;
   /// Their sum is the number of free chunks.
   lone_word tallies[tally_count];
-  word cursors[shard_count][class_count];
+  word cursors[shard_count * class_count];
+  /// A bit for each cursor that has had slabs since the last trim.
+  word used_cursors[shard_count * class_count / word_bits];
   set_summary sets[set_count];
 };
 

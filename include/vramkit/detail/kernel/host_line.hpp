@@ -70,8 +70,8 @@ class host_line {
   VRAMKIT_ANYWHERE void end_turn(word mine) const { store<release>(all_->turn.value, mine + 1); }
 
   VRAMKIT_ANYWHERE bool runs_low() const {
-    const auto low_water = static_cast<std::int64_t>(load(record_->backed_chunks) / 64 + 16);
-    return free_chunks{*all_}.count() < low_water;
+    const word low_water = lesser<word>(load(record_->backed_chunks) / 64, 128) + 16;
+    return free_chunks{*all_}.count() < static_cast<std::int64_t>(low_water);
   }
 
   /// False while a request is open.

@@ -68,6 +68,9 @@ VRAMKIT_ANYWHERE inline unsigned trailing_zeros(word bits) {
 
 /// The position of the set bit that has `rank` others below it.
 VRAMKIT_ANYWHERE inline unsigned nth_one(word bits, unsigned rank) {
+  if (rank == 0) {
+    return trailing_zeros(bits);
+  }
   unsigned position = 0;
   for (unsigned width = word_bits / 2; width > 0; width /= 2) {
     const unsigned below = count_ones((bits >> position) & low_bits(width));

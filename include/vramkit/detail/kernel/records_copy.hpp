@@ -6,6 +6,7 @@
 #include <vramkit/detail/kernel/host_line.hpp>
 #include <vramkit/stream.hpp>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <type_traits>
@@ -44,6 +45,9 @@ class records_copy {
   std::vector<chunk_run> remove_empty(const std::vector<chunk_run>& pages, mailbox& mail) {
     host_line{all(), mail}.adopt_grants();
     drain_cursors(all());
+    // A cursor would look for its next run where its last one was.
+    std::fill(std::begin(all().cursors), std::end(all().cursors), 0);
+    std::fill(std::begin(all().used_cursors), std::end(all().used_cursors), 0);
     growth_record& growth = all().growth;
     std::vector<chunk_run> empty;
     unsigned end = 0;

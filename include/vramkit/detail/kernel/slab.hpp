@@ -58,23 +58,26 @@ class slab {
   VRAMKIT_ANYWHERE word& state() const { return state_of(*all_, chunk_); }
 
   VRAMKIT_ANYWHERE void open(unsigned size_class, unsigned words) const {
+#ifdef __CUDA_ARCH__
+#pragma unroll 1  // or every kernel takes four more registers
+#endif
     for (unsigned index = 0; index < words; ++index) {
       store(freed_word(index), 0);
     }
+    store(touched(), 0);
     add(state(), chunk_state::slab_tag(size_class));
   }
 
   /// False if it was marked already.
   VRAMKIT_ANYWHERE bool mark_freed(unsigned block) const {
     const word mine = bit(block % word_bits);
-    return (fetch_or<release>(freed_word(block / word_bits), mine) & mine) == 0;
+    return (mark(block / word_bits, mine) & mine) == 0;
   }
 
   /// Frees the blocks from `first` on, which were never handed out.
   VRAMKIT_ANYWHERE void free_from(unsigned first, unsigned per_slab) const {
     for (unsigned block = first; block < per_slab; block += word_bits - block % word_bits) {
-      fetch_or<release>(freed_word(block / word_bits), low_bits(per_slab - block)
-                                                           << (block % word_bits));
+      mark(block / word_bits, low_bits(per_slab - block) << (block % word_bits));
     }
     credit(per_slab - first);
   }
@@ -113,8 +116,10 @@ class slab {
   /// Takes some of the `owed` blocks. None if rivals were ahead at every word.
   VRAMKIT_ANYWHERE batch collect(unsigned size_class, unsigned owed, dice& random) const {
     const unsigned words = divide_up(blocks_per_slab(size_class), word_bits);
-    unsigned index = random.below(words);
-    for (unsigned left = words; left > 0; --left, index = index + 1 == words ? 0 : index + 1) {
+    const unsigned start = random.below(words);
+    for (word left = words == 1 ? 1 : load(touched()); left != 0;) {
+      const unsigned index = trailing_zeros(left >> start != 0 ? left >> start << start : left);
+      left &= ~bit(index);
       for (word bits = load(freed_word(index)); bits != 0;) {
         const word aim = owed < count_ones(bits) ? bits & low_bits(nth_one(bits, owed)) : bits;
         bits = fetch_and<acquire>(freed_word(index), ~aim);
@@ -132,6 +137,15 @@ class slab {
     return has_some ? static_cast<unsigned>(state.freed()) : 0;
   }
 
+  /// Returns what the word had before.
+  VRAMKIT_ANYWHERE word mark(unsigned index, word blocks) const {
+    const word before = fetch_or<release>(freed_word(index), blocks);
+    if (before == 0) {
+      fetch_or(touched(), bit(index));
+    }
+    return before;
+  }
+
   VRAMKIT_ANYWHERE void unlist(unsigned size_class) const {
     const chunk_set listed{*all_, size_class};
     listed.erase(region_index(), member());
@@ -142,6 +156,9 @@ class slab {
 
   VRAMKIT_ANYWHERE unsigned region_index() const { return chunk_ / region_chunks; }
   VRAMKIT_ANYWHERE word member() const { return bit(chunk_ % region_chunks); }
+  VRAMKIT_ANYWHERE word& touched() const {
+    return region_at(*all_, region_index()).touched[chunk_ % region_chunks];
+  }
   VRAMKIT_ANYWHERE word& freed_word(unsigned index) const {
     return region_at(*all_, region_index()).freed[index][chunk_ % region_chunks];
   }

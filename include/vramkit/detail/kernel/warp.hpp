@@ -22,7 +22,7 @@ class warp {
   __device__ group match(word key) const {
     unsigned below;
     asm("mov.u32 %0, %%lanemask_lt;" : "=r"(below));
-    const unsigned peers = __match_any_sync(lanes_, key);
+    const unsigned peers = __match_any_sync(lanes_, key) & lanes_;
     return {count_ones(peers), count_ones(peers & below), word_bits - 1 - leading_zeros(peers)};
   }
   template <class T>
@@ -34,7 +34,16 @@ class warp {
   __device__ void synchronize() const { __syncwarp(lanes_); }
 
  private:
-  unsigned lanes_ = __activemask();
+  /// Lanes that arrived apart can meet later, each with its own mask. The compiler takes a bare
+  /// `__activemask()` to be the same in all that meet, and its code then mixes the two groups up.
+  /// The lane's own bit changes nothing but that.
+  __device__ static unsigned present_lanes() {
+    unsigned own;
+    asm("mov.u32 %0, %%lanemask_eq;" : "=r"(own));
+    return __activemask() | own;
+  }
+
+  unsigned lanes_ = present_lanes();
 #else
   // NOLINTBEGIN(readability-convert-member-functions-to-static): the device's are not
   VRAMKIT_ANYWHERE group match(word /*key*/) const { return {}; }
