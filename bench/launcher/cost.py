@@ -75,13 +75,14 @@ def main() -> None:
     for _ in range(arguments.rounds):
         for setup, options in order:
             launcher = [] if options is None else [str(run), "--report", "off", *options]
-            for name, figure in one_round(launcher, str(program), arguments.torch).items():
+            with_torch = arguments.torch and setup != "pooled"  # PyTorch has its own cache
+            for name, figure in one_round(launcher, str(program), with_torch).items():
                 samples[name][setup].append(figure)
         order.append(order.pop(0))
 
     for name, by_setup in samples.items():
         alone = statistics.median(by_setup["alone"])
-        for setup in SETUPS:
+        for setup in filter(by_setup.__contains__, SETUPS):
             figure = statistics.median(by_setup[setup])
             print(
                 f"{name:9} {setup:8} {figure:12.2f} us {figure / alone:6.3f}  "

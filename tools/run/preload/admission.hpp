@@ -55,7 +55,8 @@ inline void tell_of_refusal(watched_card& card, const need& wanted) {
 
 inline bool is_past_limit(const watched_card& card) {
   const std::size_t limit = card.member.limit().value_or(SIZE_MAX);
-  return card.member.total(false).held_bytes > limit && card.member.total(true).held_bytes > limit;
+  return card.member.total(false).row_bytes() > limit &&
+         card.member.total(true).row_bytes() > limit;
 }
 
 /// Finds room under the limit for one call, on its thread.

@@ -133,12 +133,18 @@ inline CUresult launch_configured(const driver_function& real, const CUlaunchCon
                 parameters, extra);
 }
 
+/// The heap is taken by a launch that cannot be told from others, so its room is kept from now on,
+/// with that of the driver's support for `malloc`, which cannot be told from other code.
 inline CUresult set_heap_size(const driver_function& real, watched_card& card, std::size_t bytes) {
-  const need wanted{card.row.more_room_for_heap(bytes), "a larger in-kernel heap", 0};
-  const watched_call call{&card, memory_kind::code, wanted};
+  std::atomic<std::size_t>& promised = card.member.own_seat().promised_bytes;
+  const std::size_t whole =
+      std::min(bytes, vramkit::detail::max_request_bytes) + card.ledger.headroom();
+  const std::size_t more = vramkit::detail::subtract_or_zero(whole, promised);
+  const watched_call call{&card, memory_kind::code, {more, "a larger in-kernel heap", 0}};
   const CUresult result = call(real, CU_LIMIT_MALLOC_HEAP_SIZE, bytes);
   if (result == CUDA_SUCCESS) {
-    card.row.expect_heap(bytes);
+    card.row.heap_is_not_taken();
+    promised = card.member.limit() ? whole : 0;
   }
   return result;
 }

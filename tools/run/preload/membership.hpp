@@ -14,7 +14,10 @@ namespace vramkit_run {
 struct command_total {
   /// Their rows, and the heaps that they have been promised.
   std::size_t held_bytes = 0;
+  std::size_t promised_bytes = 0;
   std::size_t claimed_bytes = 0;
+
+  [[nodiscard]] std::size_t row_bytes() const noexcept { return held_bytes - promised_bytes; }
 };
 
 /// This process's seat on the board, for one card. Its figures are atomic, so it has no lock.
@@ -55,9 +58,10 @@ class membership : vramkit::detail::immovable {
     // Claims are read first, since one moves into a row before it is dropped.
     board_->for_each_holder(seat_->card, [&](const seat& next) {
       sum.claimed_bytes += next.claimed_bytes;
-      sum.held_bytes += next.promised_bytes;
+      sum.promised_bytes += next.promised_bytes;
       ++holders;
     });
+    sum.held_bytes = sum.promised_bytes;
     vramkit::detail::process_rows rows;
     if (ask_nvml && holders > 1) {
       rows = card_->listed(vramkit::detail::process_list::compute);

@@ -50,20 +50,10 @@ class row_watch {
     }
   }
 
-  /// The heap is taken by a launch that cannot be told from others, so its room is kept from when
-  /// its size is set. This is what a heap of that size adds to what is kept now.
-  std::size_t more_room_for_heap(std::size_t bytes) {
-    const std::lock_guard lock{mutex_};
-    return vramkit::detail::subtract_or_zero(room_for_heap(bytes),
-                                             member_->own_seat().promised_bytes);
-  }
-
   /// The driver takes no new size for a heap that is there.
-  void expect_heap(std::size_t bytes) {
+  void heap_is_not_taken() {
     const std::lock_guard lock{mutex_};
     has_heap_ = false;
-    expected_heap_bytes_ = bytes;
-    promise_heap();
   }
 
   /// A wait is when the driver's pools give memory back.
@@ -81,8 +71,7 @@ class row_watch {
     if (stacks_.erase(context) != 0 && stacks_.empty()) {
       has_lost_contexts_ = true;
       has_heap_ = false;
-      expected_heap_bytes_ = 0;
-      promise_heap();
+      member_->own_seat().promised_bytes = 0;
     }
   }
 
@@ -152,7 +141,6 @@ class row_watch {
         told_row_ = now.row;
       }
     }
-    promise_heap();
   }
 
   void find_changes(reading& now, cause blamed, by_kind<std::ptrdiff_t>& changes) {
@@ -177,7 +165,7 @@ class row_watch {
     if (blamed.kind == memory_kind::heap) {
       if (!has_heap_ && rest > 0 && is_heap(static_cast<std::size_t>(rest), now.heap_limit)) {
         has_heap_ = true;
-        expected_heap_bytes_ = 0;
+        member_->own_seat().promised_bytes = 0;
       } else {
         blamed.kind = memory_kind::code;
       }
@@ -185,28 +173,15 @@ class row_watch {
     changes.of(blamed.kind) += rest;
   }
 
-  [[nodiscard]] std::size_t code_bytes() const {
-    return static_cast<std::size_t>(std::max(totals_.of(memory_kind::code), std::ptrdiff_t{0}));
-  }
-
-  /// With the driver's support for `malloc`, as far as loaded code cannot have brought that yet.
-  [[nodiscard]] std::size_t room_for_heap(std::size_t bytes) const {
-    using namespace vramkit::detail;
-    return as_charged(std::min(bytes, max_request_bytes)) + as_charged(1) +
-           subtract_or_zero(ledger_->headroom(), code_bytes());
-  }
-
-  void promise_heap() const {
-    member_->own_seat().promised_bytes =
-        expected_heap_bytes_ != 0 && member_->limit() ? room_for_heap(expected_heap_bytes_) : 0;
-  }
-
   /// No call says that it has taken the heap. A launch's rise is it if it is large enough, and
   /// more code has come than the support for `printf` or `assert` would explain.
   [[nodiscard]] bool is_heap(std::size_t rise, std::size_t heap_limit) const {
     std::size_t support = vramkit::detail::heap_support_bytes_per_thread;
     vramkit::detail::multiply_stacks(ledger_->device(), support);
-    return rise >= heap_limit && code_bytes() + rise >= heap_limit + (support * 3 / 4);
+    const auto code =
+        static_cast<std::size_t>(std::max(totals_.of(memory_kind::code), std::ptrdiff_t{0}));
+    return rise >= heap_limit &&
+           (heap_limit > support || code + rise >= heap_limit + (support * 3 / 4));
   }
 
   /// The others' callers are those of their blocks.
@@ -237,7 +212,6 @@ class row_watch {
   std::map<CUcontext, std::size_t> stacks_;
   bool has_lost_contexts_ = false;
   bool has_heap_ = false;
-  std::size_t expected_heap_bytes_ = 0;
 };
 
 }  // namespace vramkit_run

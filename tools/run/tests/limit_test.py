@@ -90,6 +90,14 @@ class Limit(RunTest):
         self.assertAlmostEqual(actor.do("info")[0], 3 * LIMIT - actor.row(), delta=20 * MIB)
         self.assertGreaterEqual(self.report()["heap_bytes"], 1000 * MIB)
 
+    def test_other_code_does_not_use_up_the_room_for_a_heap(self):
+        actor = self.start("--limit", "2GiB")
+        actor.take("heap", 512)
+        actor.take("code", 200)
+        self.fill(actor, "plain", 2 * LIMIT)
+        actor.do("malloc")
+        self.assertLessEqual(actor.row(), 2 * LIMIT)
+
     def test_threads_that_need_one_context_and_the_same_stacks_all_get_them(self):
         for _ in range(10):
             self.command("--limit", "1GiB").actors[0].do("race", 2048)
