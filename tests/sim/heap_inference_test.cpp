@@ -101,14 +101,23 @@ TEST_F(HeapInference, LeavesAMeasuredLineThatMayBeSomethingElse) {
   }
 }
 
+TEST_F(HeapInference, LeavesAMeasuredLineOfJustItsSize) {
+  set(512_MiB);
+  load_a_kernel_with_malloc();
+  vramkit::measure("weights", [] { allocate(512_MiB); });
+  EXPECT_EQ(expect_heap(0).measured.at(0).bytes, std::ptrdiff_t{512_MiB});
+}
+
+TEST_F(HeapInference, FindsTheDefaultOneBesideEarlierMemory) {
+  allocate(100_MiB);
+  expect_heap_only_after_a_launch(8_MiB);
+}
+
 TEST_F(HeapInference, FindsOneWhoseSupportAnEarlierAssertHadMostlyPaidFor) {
   set(512_MiB);
   CUmodule module = nullptr;
-  CUfunction kernel = nullptr;
   const char* code = ".version 6.0 .target sm_50 .extern .func __assertfail(); .entry k() {ret;}";
-  ASSERT_EQ(cuModuleLoadData(&module, code), CUDA_SUCCESS);
-  ASSERT_EQ(cuModuleGetFunction(&kernel, module, "k"), CUDA_SUCCESS);
-  ASSERT_EQ(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr), CUDA_SUCCESS);
+  vramkit::measure("loading", [&] { ASSERT_EQ(cuModuleLoadData(&module, code), CUDA_SUCCESS); });
   expect_heap(0);
   detail::launch_heap_commit();
   expect_heap(512_MiB);

@@ -56,6 +56,16 @@ class heap_inference {
     return is_at_least(line, bytes) && line <= bytes + std::ptrdiff_t{8_MiB};
   }
 
+  /// Who sets the size means to use it, whereas most programs never take the default heap. A kernel
+  /// with `assert` may have paid for two thirds of the support, on a line of any size.
+  [[nodiscard]] bool is_likely(std::ptrdiff_t line, std::ptrdiff_t all_lines) const {
+    if (!is_set()) {
+      return is_about(line, whole()) || is_about(all_lines, whole());
+    }
+    return is_at_least(all_lines, whole()) ||
+           (line >= charged() + (support() / 3) && !is_about(line, support()));
+  }
+
   bool find_in(memory_report& report) const {
     const std::size_t earlier = report.preexisting_bytes.value_or(0);
     const std::size_t context = std::min(earlier, report.context_bytes ? 0 : context_);
@@ -63,8 +73,7 @@ class heap_inference {
     std::vector<std::ptrdiff_t*> lines{&*report.unattributed_bytes, &beside_context};
     // A line that has a name says more than a guess could, unless the sizes agree.
     for (measured_line& line : report.measured) {
-      if (is_set() && (is_about(line.bytes, whole()) || is_about(line.bytes, charged()) ||
-                       is_about(line.bytes, support()))) {
+      if (is_set() && (is_about(line.bytes, whole()) || is_about(line.bytes, support()))) {
         lines.push_back(&line.bytes);
       }
     }
@@ -92,8 +101,7 @@ class heap_inference {
       return std::find_if(lines.begin(), lines.end(), [&](auto* line) { return *line >= bytes; });
     };
     const auto home = first_with(first_with(whole()) != lines.end() ? whole() : charged());
-    // Who sets the size means to use it, whereas most programs never take the default heap.
-    if (home == lines.end() || !(is_set() ? is_at_least(sum, whole()) : is_about(sum, whole()))) {
+    if (home == lines.end() || !is_likely(**home, sum)) {
       return 0;
     }
     std::iter_swap(lines.begin(), home);
