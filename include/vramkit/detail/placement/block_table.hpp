@@ -28,8 +28,9 @@ class block_table {
     }
   }
 
+  /// A small table is kept half empty, which costs little.
   void reserve_one() {
-    if (2 * size_ >= buckets_.size()) {
+    if ((is_large() ? size_ : 2 * size_) >= buckets_.size()) {
       double_buckets();
     }
   }
