@@ -140,6 +140,22 @@ void speed(rig& gpu) {
   }
 }
 
+/// The allocator favours footprint once half of the heap is in use.
+void tight(rig& gpu) {
+  const vramkit::kernel_allocator allocator;
+  const kernel_allocator_ref heap = allocator.ref(gpu.stream);
+  const double churn_ms = median_of([&] { return gpu.run(full_grid, churn, heap, mixed.each); });
+  const double allocate_ms = median_of([&] {
+    const double ms = gpu.run(full_grid, allocate_each<kernel_allocator_ref>, heap, mixed.each,
+                              gpu.blocks.data());
+    gpu.run(full_grid, free_each<kernel_allocator_ref>, heap, gpu.blocks.data());
+    return ms;
+  });
+  require_no_failures(allocator);
+  std::printf("mixed in a heap that has grown to fit: allocate %.3f, churn %.3f\n", allocate_ms,
+              churn_ms);
+}
+
 void growth(rig& gpu) {
   std::size_t asked = 0;
   for (unsigned index = 0; index < full_grid; ++index) {
@@ -233,12 +249,10 @@ void built_in(rig& gpu) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::map<std::string, std::function<void(rig&)>> cases{{"speed", speed},
-                                                               {"growth", growth},
-                                                               {"usable", usable},
-                                                               {"idle", idle},
-                                                               {"built-in", built_in}};
-  std::vector<std::string> chosen{"speed", "growth", "usable", "idle", "built-in"};
+  const std::map<std::string, std::function<void(rig&)>> cases{
+      {"speed", speed},   {"tight", tight}, {"growth", growth},
+      {"usable", usable}, {"idle", idle},   {"built-in", built_in}};
+  std::vector<std::string> chosen{"speed", "tight", "growth", "usable", "idle", "built-in"};
   CLI::App app{"Measures vramkit's kernel allocator"};
   app.add_option("cases", chosen, "By default all")->check(CLI::IsMember(cases));
   app.add_option("--rounds", rounds, "Timed rounds")->check(CLI::Range(1U, 10000U));

@@ -53,8 +53,8 @@ class kernel_allocator {
   void declare_use(stream_ref stream) const;
 
   /// Grows the space for blocks to at least `bytes` in all, and waits for no kernel. Allow for
-  /// rounding: a fifth more for blocks of up to 8 KiB, up to twice for those just above 32 or
-  /// 64 KiB, and 4 MiB for each size class in use. Throws `out_of_memory`, or `std::length_error`
+  /// rounding: a fifth more for blocks of up to 8 KiB, up to twice for larger ones, and
+  /// 2 to 8 MiB for each size class in use. Throws `out_of_memory`, or `std::length_error`
   /// for a size that no device has.
   void reserve(std::size_t bytes);
 

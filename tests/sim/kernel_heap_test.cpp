@@ -173,6 +173,18 @@ TEST(KernelHeap, SpaceFreedInOneSizeServesAnyOther) {
   }
 }
 
+TEST(KernelHeap, AfterItHasEmptiedASmallBlockGoesLowAgain) {
+  const kernel_allocator allocator{limited_pool(66_MiB)};
+  const kernel_actor thread{allocator};
+  std::vector<void*> blocks(32_MiB / 4_KiB + 16);
+  std::generate(blocks.begin(), blocks.end(), [&] { return thread.allocate(4_KiB); });
+  for (void* block : blocks) {
+    thread.deallocate(block);
+  }
+  ASSERT_NE(thread.allocate(4_KiB), nullptr);
+  EXPECT_NE(thread.allocate(48_MiB), nullptr);
+}
+
 TEST(KernelHeap, BadFreesAreCountedAndIgnored) {
   kernel_allocator allocator;
   {

@@ -50,14 +50,17 @@ class group_request {
   /// Racing for freed blocks is slow, and saves nothing while most of the heap is free.
   static constexpr unsigned misses_with_room = 2;
   static constexpr unsigned last_misses = 256;
-  /// How many regions a busy cursor chooses among, since all the others are refilling too.
-  static constexpr unsigned busy_spread = 256;
+  /// Regions to choose among, for each other refill that is counted with this one.
+  static constexpr unsigned spread_per_rival = 64;
   /// Each cursor pins slabs, so groups that take under half a slab share this few.
   static constexpr unsigned few_shards = 32;
   /// The longest run that is fetched with slabs that nobody waits for yet.
   static constexpr unsigned most_slabs_ahead = 32;
 
   VRAMKIT_ANYWHERE heap_records& all() const { return *heap_.records; }
+  VRAMKIT_ANYWHERE word& refills() const {
+    return all().refills[thread_block() % tally_count].value;
+  }
 
   /// Here and not in the refill, where it would cost every kernel a dozen more registers.
   VRAMKIT_ANYWHERE void drain() {
@@ -122,19 +125,23 @@ class group_request {
   VRAMKIT_ANYWHERE batch refill(unsigned index, cursor spent, unsigned own_blocks) {
     word& shared = all().cursors[index];
     const unsigned per_slab = blocks_per_slab(class_);
+    const auto rivals = static_cast<unsigned>(fetch_add(refills(), 1));
+    // What a cursor takes ahead, no other can have.
+    const unsigned ahead = is_mostly_free() && rivals > 0 ? 1 + spent.slabs() * 3 / 4 : 0;
     const auto wanted_slabs = [&] {
       const unsigned awaited = divide_up(cursor{load(shared)}.taken(), per_slab) - spent.slabs();
-      return awaited +
-             lesser(spent.slabs() * 3 / 4, most_slabs_ahead - lesser(awaited, +most_slabs_ahead));
+      return awaited + lesser(ahead, most_slabs_ahead - lesser(awaited, +most_slabs_ahead));
     };
-    whereabouts where{spent.slabs() > 1 ? busy_spread : 1};
+    // Alone it takes the lowest chunks. Rivals that keep to their own regions do not collide.
+    whereabouts where{1 + rivals * spread_per_rival};
     if (spent.slabs() == 0) {
       fetch_or(all().used_cursors[index / word_bits], bit(index % word_bits));
-    } else {
-      where.region = spent.first_chunk() / region_chunks;  // rivals keep to their own
+    } else if (rivals > 0) {
+      where.region = spent.first_chunk() / region_chunks;
     }
     const supplied fresh =
         chunk_supply{heap_, 1, false}.obtain(wanted_slabs, where, random_, limit_);
+    add(refills(), ~word{0});
     for (unsigned opened = 0; opened < fresh.run.count; ++opened) {
       slab{all(), fresh.run.first + opened}.open(class_, divide_up(per_slab, word_bits));
     }

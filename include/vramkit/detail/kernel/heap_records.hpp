@@ -82,6 +82,8 @@ struct alignas(128) heap_records {
   growth_record growth;
   /// Their sum is the number of free chunks.
   lone_word tallies[tally_count];
+  /// Their sum is the number of cursors that are being refilled.
+  lone_word refills[tally_count];
   word cursors[shard_count * class_count];
   /// A bit for each cursor that has had slabs since the last trim.
   word used_cursors[shard_count * class_count / word_bits];

@@ -114,6 +114,17 @@ VRAMKIT_ANYWHERE inline unsigned processor() {
 #endif
 }
 
+/// Spreads load too, and stays the same for a thread.
+VRAMKIT_ANYWHERE inline unsigned thread_block() {
+#ifdef __CUDA_ARCH__
+  unsigned id;  // volatile, so that it is read again and not kept in a register
+  asm volatile("mov.u32 %0, %%ctaid.x;" : "=r"(id));
+  return id;
+#else
+  return processor();
+#endif
+}
+
 /// Cheap random choices, which send competing threads to different words.
 class dice {
  public:
