@@ -42,6 +42,23 @@ struct marked {
 
 struct alignas(256) wide : marked, shape {};  // NOLINT(misc-multiple-inheritance): as users may
 
+#ifdef __CUDACC_RDC__
+using narrow_element = shape;
+using wide_element = wide;
+#else
+// Here, nvcc before 13.1 miscompiles `delete[]` of any type whose destructor is virtual.
+template <std::size_t Alignment>
+struct alignas(Alignment) element final : vramkit::kernel_allocated {
+  __device__ element() { atomicAdd(&tally[made], 1); }
+  element(const element&) = delete;
+  element& operator=(const element&) = delete;
+  __device__ ~element() { atomicAdd(&tally[ended], 1); }
+  __device__ virtual void polymorphic() {}
+};
+using narrow_element = element<8>;
+using wide_element = element<256>;
+#endif
+
 template <class T>
 __device__ T* checked(T* object) {
   atomicAdd(&tally[nulls], object == nullptr ? 1 : 0);
@@ -57,9 +74,9 @@ __global__ void set_tally(unsigned* to) { tally = to; }
 
 __global__ void make_and_end(unsigned none) {
   delete checked(new shape);
-  delete[] checked(new shape[3]);
+  delete[] checked(new narrow_element[3]);
   delete static_cast<shape*>(checked(new wide));
-  delete[] checked(new wide[2]);
+  delete[] checked(new wide_element[2]);
   delete[] checked(new plain[none]);
   vramkit::delete_array(checked(vramkit::new_array<double>(100)));
   vramkit::delete_array(checked(vramkit::new_array<double>(none)));

@@ -113,9 +113,10 @@ class group_request {
     if (before.taken() > end) {
       await_refill(shared, before);
     }
-    if (cause_ != failure::none) {
-      misses_left_ = last_misses;
-    }
+    misses_left_ = cause_ != failure::none ? last_misses : 0;
+    // Nothing is owed here. Saying so spares a refill two registers.
+    owed_ = 0;
+    chunk_ = 0;
     if (before.taken() < end) {
       found = {before.first_chunk(), before.taken(), lesser(wanted, end - before.taken())};
     }
