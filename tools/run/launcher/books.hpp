@@ -57,7 +57,7 @@ class books : vramkit::detail::immovable {
     length_ = steady_time() - start_;
     std::size_t running = 0;
     for (const auto& [number, still] : holders_) {
-      running += still.row != 0 ? 1 : 0;
+      running += still.row.bytes != 0 ? 1 : 0;
     }
     for (card_book& card : cards_) {
       card.record(length_, false, [] {});
@@ -83,7 +83,7 @@ class books : vramkit::detail::immovable {
 
   struct holder {
     card_book* card = nullptr;
-    std::size_t row = 0;
+    process_row row;
     std::unordered_map<site_id, site_id> sites;
     by_kind<std::map<site_id, std::ptrdiff_t>> parts;
     std::unordered_map<std::uint64_t, live_block> blocks;
@@ -112,9 +112,9 @@ class books : vramkit::detail::immovable {
   }
 
   void change(holder& from, const note& next) {
-    from.card->has_own_counts = from.card->has_own_counts || !next.row_is_nvmls;
-    from.card->record(next.body.time - start_, next.body.row < from.row, [&] {
-      from.card->move_row(std::exchange(from.row, next.body.row), next.body.row);
+    const process_row row{next.body.row, next.row_is_nvmls};
+    from.card->record(next.body.time - start_, row.bytes < from.row.bytes, [&] {
+      from.card->move_row(std::exchange(from.row, row), row);
       // What goes back is taken from those who had it, whoever's call it was.
       auto& parts = from.parts.of(next.kind);
       std::ptrdiff_t rest = next.body.bytes;
@@ -161,7 +161,7 @@ class books : vramkit::detail::immovable {
       free(from, next);
     }
     from.card->record(next.body.time - start_, true, [&] {
-      from.card->move_row(from.row, 0);
+      from.card->move_row(from.row, {});
       for (std::size_t kind = 0; kind < memory_kinds; ++kind) {
         for (const auto& [site, bytes] : from.parts.at(kind)) {
           from.card->add_to_kind(static_cast<memory_kind>(kind), site, -bytes);

@@ -16,10 +16,17 @@ struct amount {
 
 using amounts_by_site = std::map<std::pair<site_id, memory_kind>, amount>;
 
+struct process_row {
+  std::size_t bytes = 0;
+  bool is_nvmls = true;
+};
+
 /// The command's row on one card, at one moment.
 struct row_state {
   std::chrono::nanoseconds time{};
   std::ptrdiff_t processes = 0;
+  /// Those that have no row in NVML, and so give their own count. That may last only for a reset.
+  std::ptrdiff_t own_counts = 0;
   by_kind<std::ptrdiff_t> kinds{};
   row_by_owner owned;
   amounts_by_site sites;
@@ -52,9 +59,10 @@ class card_book {
     }
   }
 
-  void move_row(std::size_t from, std::size_t to) {
-    now_.owned.row_bytes += to - from;
-    now_.processes += (to != 0 ? 1 : 0) - (from != 0 ? 1 : 0);
+  void move_row(process_row from, process_row to) {
+    now_.owned.row_bytes += to.bytes - from.bytes;
+    now_.processes += (to.bytes != 0 ? 1 : 0) - (from.bytes != 0 ? 1 : 0);
+    now_.own_counts += (to.is_nvmls ? 0 : 1) - (from.is_nvmls ? 0 : 1);
   }
 
   void add_to_kind(memory_kind kind, site_id site, std::ptrdiff_t bytes) {
@@ -83,8 +91,6 @@ class card_book {
   timeline history;
   amounts_by_site never_freed;
   std::size_t refusals = 0;
-  /// Whether some process had no row in NVML, and so gave its own count.
-  bool has_own_counts = false;
 
  private:
   void add_to_owner(owner_id owner, std::ptrdiff_t bytes) {

@@ -141,7 +141,7 @@ class explanation {
     for (const auto kind : {memory_kind::code, memory_kind::streams, memory_kind::allocations}) {
       lines.measured.push_back({name_of(kind), peak_.kinds.of(kind)});
     }
-    if (card_->has_own_counts) {
+    if (peak_.own_counts != 0) {
       lines.notes.push_back(
           "NVML has no row for a process of the command, so the limit holds by vramkit-run's own "
           "count, which leaves out the context, code and streams. That came to " +

@@ -6,6 +6,7 @@
 
 #include <vramkit/pool.hpp>
 #include <vramkit/report.hpp>
+#include <vramkit_sim/sim.hpp>
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,6 +18,11 @@
 #include <sstream>
 #include <thread>
 #include <vector>
+
+namespace vramkit_sim {
+// NOLINTNEXTLINE(readability-redundant-declaration): a real driver does not have it
+[[gnu::weak]] void configure_nvml(const nvml_config& config);
+}  // namespace vramkit_sim
 
 namespace actor {
 namespace {
@@ -175,6 +181,13 @@ class script {
     std::size_t third = 0;
     if (verb == "row") {
       first = vramkit::report().process_bytes.value_or(0);
+    } else if (verb == "lose-row") {
+      if (vramkit_sim::configure_nvml != nullptr) {
+        vramkit_sim::nvml_config without_rows;
+        without_rows.row = vramkit_sim::own_row::not_available;
+        vramkit_sim::configure_nvml(without_rows);
+        first = 1;
+      }
     } else if (verb == "pid") {
       first = static_cast<std::size_t>(getpid());
     } else if (verb == "next-symbol") {

@@ -90,6 +90,23 @@ class Explanation(RunTest):
         self.start("--report", "row.json").do("malloc")
         self.assertAlmostEqual(self.report()["heap_bytes"], 8 * MIB, delta=2 * MIB)
 
+    def test_a_reset_that_leaves_a_page_spoils_nothing(self):
+        actor = self.start("--report", "row.json")
+        actor.take("page", 2)
+        peak = self.play_story(actor)
+        actor.do("reset")
+        actor.do("start", "runtime")
+        self.assertEqual(self.report()["process_bytes"], peak)
+
+    def test_only_a_row_that_is_lost_at_the_peak_is_said_to_be(self):
+        for later_mib in (2, 2000):
+            actor = self.start("--report", "row.json")
+            peak = self.play_story(actor)
+            if not actor.do("lose-row")[0]:
+                self.skipTest("only the simulated driver can be told to")
+            actor.take("plain", later_mib)
+            self.assertEqual(self.report()["process_bytes"], peak if later_mib == 2 else None)
+
     def test_a_report_to_a_redirected_stream_keeps_what_is_there(self):
         script = 'echo earlier >&2; exec "$0" "$@"'
         self.start("--report", "/dev/stderr", launcher=("sh", "-c", script, harness.RUN))
