@@ -7,7 +7,10 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
+from subprocess import PIPE
 
 SETUPS = {"alone": None, "watched": [], "limited": ["--limit", "50%"], "pooled": ["--pool"]}
 MOST_TIMES_ALONE = {
@@ -20,32 +23,52 @@ MOST_TIMES_ALONE = {
 }
 MOST_ADDED_START_UP_MICROSECONDS = 50_000
 
+TRAINING_TURNS = 24
 TRAINING = """
-import time, torch, workloads
-work = workloads.Gpt2Training()
-for steps in (10, 40):
-    start = time.perf_counter()
-    for _ in range(steps):
-        work.step()
-    torch.cuda.synchronize()
-print("training", (time.perf_counter() - start) / steps * 1e6)
+import sys, worker
+worker.start("expandable")
+worker.load("gpt2_training")
+for _ in sys.stdin:
+    print(worker.take_turn().step_seconds * 1e6, flush=True)
 """
 
 
 def figures_of(command: list[str]) -> dict[str, float]:
-    frameworks = Path(__file__).resolve().parents[1] / "frameworks"
-    text = subprocess.check_output(command, text=True, timeout=120, cwd=frameworks)
+    text = subprocess.check_output(command, text=True, timeout=120)
     return {name: float(value) for name, value in map(str.split, text.splitlines())}
 
 
-def one_round(launcher: list[str], program: str, with_torch: bool) -> dict[str, float]:
+def one_round(launcher: list[str], program: str) -> dict[str, float]:
     start = time.perf_counter()
     figures_of([*launcher, program, "context"])
     figures = {"start-up": (time.perf_counter() - start) * 1e6}
-    figures |= figures_of([*launcher, program])
-    if with_torch:
-        figures |= figures_of([*launcher, sys.executable, "-c", TRAINING])
-    return figures
+    return figures | figures_of([*launcher, program])
+
+
+def in_turns(setups: list[str], rounds: int) -> Iterator[str]:
+    """A different one comes first in each round."""
+    for first in range(rounds):
+        yield from (setups[(first + step) % len(setups)] for step in range(len(setups)))
+
+
+def training_steps(launchers: dict[str, list[str]]) -> dict[str, list[float]]:
+    """PyTorch takes long to start, so the processes stay, and take turns at the same steps."""
+    frameworks = Path(__file__).resolve().parents[1] / "frameworks"
+    steps: dict[str, list[float]] = defaultdict(list)
+    with ExitStack() as stack:
+        trainers = {}
+        for setup, launcher in launchers.items():
+            command = ["timeout", "300", *launcher, sys.executable, "-c", TRAINING]
+            trainers[setup] = stack.enter_context(
+                subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True, cwd=frameworks)
+            )
+        for setup in in_turns(list(trainers), 1 + TRAINING_TURNS):
+            trainer = trainers[setup]
+            print(file=trainer.stdin, flush=True)
+            if not (answer := trainer.stdout.readline() if trainer.stdout else ""):
+                sys.exit(f"the training ended early, {setup}")
+            steps[setup].append(float(answer))
+    return {setup: [statistics.mean(times[1:])] for setup, times in steps.items()}
 
 
 def verdict(name: str, setup: str, figure: float, alone: float) -> str:
@@ -71,14 +94,16 @@ def main() -> None:
             parser.error(f"build the target {needed.name} first")
 
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    order = list(SETUPS.items())
-    for _ in range(arguments.rounds):
-        for setup, options in order:
-            launcher = [] if options is None else [str(run), "--report", "off", *options]
-            with_torch = arguments.torch and setup != "pooled"  # PyTorch has its own cache
-            for name, figure in one_round(launcher, str(program), with_torch).items():
-                samples[name][setup].append(figure)
-        order.append(order.pop(0))
+    launchers = {
+        setup: [] if options is None else [str(run), "--report", "off", *options]
+        for setup, options in SETUPS.items()
+    }
+    for setup in in_turns(list(SETUPS), arguments.rounds):
+        for name, figure in one_round(launchers[setup], str(program)).items():
+            samples[name][setup].append(figure)
+    if arguments.torch:
+        del launchers["pooled"]  # PyTorch has its own cache
+        samples["training"] = training_steps(launchers)
 
     for name, by_setup in samples.items():
         alone = statistics.median(by_setup["alone"])
