@@ -153,14 +153,15 @@ class site_book {
     }
     std::string name;
     int depth = 0;
-    for (const char c :
-         vramkit::detail::replace_all(readable.get(), "(anonymous namespace)::", "")) {
+    for (const char c : std::string_view{readable.get()}) {
       depth += c == '<' || c == '(' || c == '[' || c == '{' ? 1 : 0;
       name.append(depth == 0 ? 1 : 0, c);
       depth -= depth > 0 && (c == '>' || c == ')' || c == ']' || c == '}') ? 1 : 0;
     }
-    name = vramkit::detail::replace_all(vramkit::detail::replace_all(name, " const", ""),
-                                        "::::", "::");
+    name = vramkit::detail::replace_all(name, " const", "");
+    while (name.find("::::") != std::string::npos) {  // where a scope had no name but its brackets
+      name = vramkit::detail::replace_all(name, "::::", "::");
+    }
     name.erase(name.find_last_not_of(' ') + 1);
     if (const std::size_t space = name.find(' ');
         name.rfind("operator", space) == std::string::npos) {
