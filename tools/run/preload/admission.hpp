@@ -34,7 +34,7 @@ struct need {
 inline std::string holdings_on(const watched_card& card) {
   using vramkit::detail::format_bytes;
   return " on device " + std::to_string(card.device) + ": the command holds " +
-         format_bytes(card.member.total(true).held_bytes) + ", and its limit is " +
+         format_bytes(card.member.total(true).held_bytes()) + ", and its limit is " +
          format_bytes(card.member.limit().value_or(0));
 }
 
@@ -55,8 +55,7 @@ inline void tell_of_refusal(watched_card& card, const need& wanted) {
 
 inline bool is_past_limit(const watched_card& card) {
   const std::size_t limit = card.member.limit().value_or(SIZE_MAX);
-  return card.member.total(false).row_bytes() > limit &&
-         card.member.total(true).row_bytes() > limit;
+  return card.member.total(false).row_bytes > limit && card.member.total(true).row_bytes > limit;
 }
 
 /// Finds room under the limit for one call, on its thread.
@@ -122,7 +121,7 @@ class admission final : vramkit::detail::room_taker {
     own_work([&] {
       for (;; recount()) {
         const command_total sum = member().total(true);
-        const std::size_t needed = sum.held_bytes + wanted_->bytes + wanted_->spare_bytes;
+        const std::size_t needed = sum.held_bytes() + wanted_->bytes + wanted_->spare_bytes;
         may_fit = wanted_->bytes == 0 || needed + sum.claimed_bytes <= *member().limit();
         const bool may_be_shared = wanted_->recount && member().own_seat().claimed_bytes != 0;
         if (may_fit || (!may_be_shared && needed > *member().limit()) ||

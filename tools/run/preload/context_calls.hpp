@@ -105,7 +105,7 @@ inline CUresult memory_info(const driver_function& real, std::size_t* free, std:
     }
     own_work([&] {
       card->row.refresh();
-      const std::size_t taken = card->member.total(true).held_bytes + need{}.spare_bytes;
+      const std::size_t taken = card->member.total(true).held_bytes() + need{}.spare_bytes;
       if (free != nullptr) {
         *free = std::min(*free, round_down(subtract_or_zero(limit, taken), as_charged(1)));
       }

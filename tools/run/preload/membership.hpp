@@ -12,12 +12,12 @@ namespace vramkit_run {
 
 /// What the command's processes have on a card, as one of them sees it.
 struct command_total {
-  /// Their rows, and the heaps that they have been promised.
-  std::size_t held_bytes = 0;
+  std::size_t row_bytes = 0;
+  /// For heaps that they have yet to take.
   std::size_t promised_bytes = 0;
   std::size_t claimed_bytes = 0;
 
-  [[nodiscard]] std::size_t row_bytes() const noexcept { return held_bytes - promised_bytes; }
+  [[nodiscard]] std::size_t held_bytes() const noexcept { return row_bytes + promised_bytes; }
 };
 
 /// This process's seat on the board, for one card. Its figures are atomic, so it has no lock.
@@ -61,13 +61,12 @@ class membership : vramkit::detail::immovable {
       sum.promised_bytes += next.promised_bytes;
       ++holders;
     });
-    sum.held_bytes = sum.promised_bytes;
     vramkit::detail::process_rows rows;
     if (ask_nvml && holders > 1) {
       rows = card_->listed(vramkit::detail::process_list::compute);
     }
     board_->for_each_holder(seat_->card, [&](const seat& next) {
-      sum.held_bytes += vramkit::detail::bytes_of_pid(rows, next.nvml_pid).value_or(next.row_bytes);
+      sum.row_bytes += vramkit::detail::bytes_of_pid(rows, next.nvml_pid).value_or(next.row_bytes);
     });
     return sum;
   }
@@ -80,7 +79,7 @@ class membership : vramkit::detail::immovable {
     own_work([&] {
       const command_total sum = total(ask_nvml);
       missing =
-          vramkit::detail::subtract_or_zero(sum.held_bytes + sum.claimed_bytes + spare, *limit_);
+          vramkit::detail::subtract_or_zero(sum.held_bytes() + sum.claimed_bytes + spare, *limit_);
     });
     if (missing != 0) {
       drop_claim(bytes);
