@@ -107,8 +107,8 @@ def main() -> None:
 
     for name, by_setup in samples.items():
         alone = statistics.median(by_setup["alone"])
-        for setup in filter(by_setup.__contains__, SETUPS):
-            figure = statistics.median(by_setup[setup])
+        for setup, figures in by_setup.items():
+            figure = statistics.median(figures)
             print(
                 f"{name:9} {setup:8} {figure:12.2f} us {figure / alone:6.3f}  "
                 + verdict(name, setup, figure, alone)
