@@ -87,6 +87,23 @@ def test_a_graphs_memory_is_inside_the_limit_the_report_and_the_tags() -> None:
     assert vramkit.report_dict()["process_bytes"] <= 4096 * MIB
 
 
+def test_a_graph_that_repeats_its_warm_up_takes_one_segment_for_blocks_in_turn() -> None:
+    def body() -> torch.Tensor:
+        total = MAKERS["torch"](20 * MIB).zero_()
+        for size in (300, 400):
+            total += MAKERS["torch"](size * MIB).fill_(3)[-1]
+        return total
+
+    body()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        total = body()
+    graph.replay()
+    assert total.min().item() == total.max().item() == 6
+    segments = torch.cuda.memory_snapshot(graph.pool())
+    assert sum(each["total_size"] for each in segments) < 450 * MIB
+    assert sum(each["allocated_size"] for each in segments) == total.nbytes
+
+
 def test_a_tensor_is_sent_with_no_room_for_a_copy() -> None:
     vramkit.set_limit("4GiB")
     tensor = MAKERS["torch"](2200 * MIB).fill_(7)

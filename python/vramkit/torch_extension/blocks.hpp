@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph_pools.hpp"
+#include "graph_segments.hpp"
 #include "history.hpp"
 #include "private_pools.hpp"
 
@@ -11,6 +12,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <mutex>
 #include <new>
 #include <optional>
@@ -58,20 +60,28 @@ class block_source {
 
   /// The native allocator calls this when it has no cached block.
   static void before_native_growth() {
-    if (const block* wanted = std::exchange(asked_of_native, nullptr)) {
+    const auto [wanted, may_grow] = std::exchange(asked_of_native, {});
+    if (wanted != nullptr && !may_grow) {
+      throw would_grow{};
+    }
+    if (wanted != nullptr) {
       vramkit_torch_native_will_grow(segment_bytes(*wanted), wanted->device, wanted->stream);
     }
   }
 
   /// Throws `c10::OutOfMemoryError`.
   void* take(std::size_t bytes, c10::DeviceIndex device, cudaStream_t stream, bool must_be_native) {
-    const bool is_native = must_be_native || (has_private_pools_ && claims.claim(device, stream));
+    const auto pool = has_private_pools_ ? claims.claimant(device, stream) : std::nullopt;
+    const bool is_native = must_be_native || pool;
     block wanted{nullptr, bytes, stream, device, is_native, {}, graphs.captures()};
     wanted.stack = is_native ? nullptr : past.stack(RecordContext::STATE);
     // Emptying a cache could ruin a capture.
     for (bool is_last_try = claims.any_is_open();; is_last_try = true) {
       try {
         require_share(wanted);
+        if (pool && wanted.is_large() && share_of(device) == 0 && is_capturing(stream)) {
+          return take_for_graph(wanted, *pool);
+        }
         return is_native ? take_native(wanted) : take_pooled(wanted);
       } catch (const c10::OutOfMemoryError&) {
         if (is_last_try) {
@@ -160,7 +170,10 @@ class block_source {
   }
 
  private:
-  static inline thread_local const block* asked_of_native = nullptr;
+  /// The block, and whether a new segment may be taken for it.
+  static inline thread_local std::pair<const block*, bool> asked_of_native;
+
+  struct would_grow : std::exception {};
 
   struct beyond_share : std::bad_alloc {
     [[nodiscard]] const char* what() const noexcept override {
@@ -169,10 +182,9 @@ class block_source {
     }
   };
 
-  /// At most, for the native allocator: 2 MiB for small blocks, and else 20 MiB or steps of 2.
+  /// At most, since the user's settings may round a block up.
   static std::size_t segment_bytes(const block& wanted) noexcept {
-    constexpr std::size_t mib = std::size_t{1} << 20U;
-    return wanted.is_large() ? std::max(20 * mib, wanted.bytes() + (2 * mib)) : 2 * mib;
+    return native_segment_bytes(wanted.bytes()) + (wanted.is_large() ? 2 * most_small_bytes : 0);
   }
 
   /// PyTorch frees those that their receivers have dropped when its allocator asks for memory.
@@ -207,19 +219,37 @@ class block_source {
     return made.address;
   }
 
-  void* take_native(block& made) {
-    asked_of_native = &made;
+  void* ask_native(const block& wanted, bool may_grow) {
+    asked_of_native = {&wanted, may_grow};
+    void* address = nullptr;
     try {
-      made.address = native_->raw_alloc_with_stream(made.asked_bytes, made.stream);
+      address = native_->raw_alloc_with_stream(wanted.asked_bytes, wanted.stream);
     } catch (...) {
-      asked_of_native = nullptr;
-      follow_native(made.device);
+      asked_of_native = {};
+      follow_native(wanted.device);
       throw;
     }
-    asked_of_native = nullptr;
-    follow_native(made.device);
+    asked_of_native = {};
+    follow_native(wanted.device);
+    return address;
+  }
+
+  void* take_native(block& made, bool may_grow = true) {
+    made.address = ask_native(made, may_grow);
     restore_native(made.address, made.asked_bytes, made.device);
     return made.address;
+  }
+
+  /// A block that is freed at once leaves the pool a segment of the size that is wanted.
+  void* take_for_graph(block& made, c10::MempoolId_t pool) {
+    try {
+      return take_native(made, false);
+    } catch (const would_grow&) {
+      if (const auto bytes = better_segment_bytes(*native_, counts, made, pool)) {
+        native_deleter_(ask_native({nullptr, *bytes, made.stream, made.device, true, {}}, true));
+      }
+    }
+    return take_native(made);
   }
 
   /// The native allocator has the reserves, and takes the room that the pool leaves on a full card.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "recent_requests.hpp"
+
 #include <vramkit/interop/c_api.h>
 
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -30,9 +32,10 @@ struct block {
   bool is_native = false;
   stack_handle stack;
   std::uint64_t captures_before = 0;
+  std::size_t number = 0;  // among the large requests of its kind
 
   [[nodiscard]] std::size_t bytes() const noexcept { return (asked_bytes + 511) / 512 * 512; }
-  [[nodiscard]] bool is_large() const noexcept { return bytes() > std::size_t{1} << 20U; }
+  [[nodiscard]] bool is_large() const noexcept { return bytes() > most_small_bytes; }
 };
 
 /// What the profiler is told with each event.
@@ -47,7 +50,11 @@ class books {
  public:
   totals add(const block& made) {
     const std::lock_guard lock{mutex_};
-    blocks_.emplace(made.address, made);
+    block& kept = blocks_.emplace(made.address, made).first->second;
+    if (made.is_large()) {
+      kept.number =
+          requests_like(made).add(reinterpret_cast<std::uintptr_t>(made.address), made.bytes());
+    }
     return count(made, &Stat::increase);
   }
 
@@ -60,6 +67,9 @@ class books {
     }
     block gone = std::move(found->second);
     blocks_.erase(found);
+    if (gone.is_large()) {
+      requests_like(gone).end(gone.number);
+    }
     after = count(gone, &Stat::decrease);
     return gone;
   }
@@ -80,6 +90,16 @@ class books {
       }
     }
     return listed;
+  }
+
+  [[nodiscard]] std::vector<past_request> large_requests(c10::DeviceIndex device, bool of_native) {
+    const std::lock_guard lock{mutex_};
+    return (of_native ? of(device).native_requests : of(device).pool_requests).list();
+  }
+
+  [[nodiscard]] std::size_t native_bytes(c10::DeviceIndex device) {
+    const std::lock_guard lock{mutex_};
+    return static_cast<std::size_t>(of(device).native.reserved_bytes[all].current);
   }
 
   /// Counts what has changed in the native allocator's statistics, which are never reset, unless
@@ -160,8 +180,10 @@ class books {
 
   struct device_books {
     DeviceStats stats;
-    DeviceStats native;          // as last seen
-    std::size_t pool_bytes = 0;  // likewise
+    DeviceStats native;             // as last seen
+    std::size_t pool_bytes = 0;     // likewise
+    recent_requests pool_requests;  // the large ones
+    recent_requests native_requests;
   };
 
   static std::int64_t changes_in(const DeviceStats& stats) noexcept {
@@ -178,6 +200,10 @@ class books {
       devices_.resize(index + 1);
     }
     return devices_[index];
+  }
+
+  recent_requests& requests_like(const block& known) {
+    return known.is_native ? of(known.device).native_requests : of(known.device).pool_requests;
   }
 
   totals count(const block& known, change apply) {

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -40,14 +41,17 @@ class private_pools {
 
   [[nodiscard]] bool any_is_open() const noexcept { return any_; }
 
-  [[nodiscard]] bool claim(c10::DeviceIndex device, cudaStream_t stream) const {
+  /// The latest to be opened comes first, as in the native allocator.
+  [[nodiscard]] std::optional<c10::MempoolId_t> claimant(c10::DeviceIndex device,
+                                                         cudaStream_t stream) const {
     if (!any_) {
-      return false;
+      return {};
     }
     const std::lock_guard lock{mutex_};
-    return std::any_of(open_.begin(), open_.end(), [&](const entry& known) {
+    const auto found = std::find_if(open_.rbegin(), open_.rend(), [&](const entry& known) {
       return known.device == device && known.claims(stream);
     });
+    return found != open_.rend() ? std::optional{found->pool} : std::nullopt;
   }
 
  private:

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "books.hpp"
+#include "forwarding.hpp"
+#include "segment_plan.hpp"
+
+#include <c10/core/AllocatorConfig.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace vramkit_torch {
+
+/// The segments that the block could have come from.
+inline std::vector<segment_layout> layouts_for(const block& wanted,
+                                               const caching::SnapshotInfo& pool) {
+  std::vector<segment_layout> layouts;
+  for (const auto& segment : pool.segments) {
+    if (segment.is_large && segment.device == wanted.device && segment.stream == wanted.stream) {
+      segment_layout& layout = layouts.emplace_back();
+      std::uintptr_t address = segment.address;
+      for (const auto& next : segment.blocks) {
+        layout.push_back({next.size, next.active ? address : 0});
+        address += next.size;
+      }
+    }
+  }
+  return layouts;
+}
+
+/// A better segment for a captured block than the native allocator would take, if there is one and
+/// room to spare. Its user's settings for splitting and rounding are left alone.
+inline std::optional<std::size_t> better_segment_bytes(caching::CUDAAllocator& native,
+                                                       books& counts, const block& wanted,
+                                                       c10::MempoolId_t pool) {
+  using settings = c10::CachingAllocator::AcceleratorAllocatorConfig;
+  // A block that is small beside what is held can save little, and there may be very many.
+  if (wanted.bytes() < counts.native_bytes(wanted.device) / 64 ||
+      settings::use_expandable_segments() || settings::max_split_size() != SIZE_MAX ||
+      settings::roundup_power2_divisions(wanted.bytes()) > 1) {
+    return {};
+  }
+  const segment_plan plan{counts.large_requests(wanted.device, false),
+                          counts.large_requests(wanted.device, true), wanted.bytes()};
+  if (!plan.follows_the_warm_up()) {
+    return {};
+  }
+  const std::size_t best =
+      plan.best_segment_bytes(layouts_for(wanted, native.snapshot(pool, false)));
+  std::size_t room = 0;
+  const bool is_better = best != native_segment_bytes(wanted.bytes()) &&
+                         vramkit_available_bytes(wanted.device, &room) == VRAMKIT_SUCCESS &&
+                         2 * best <= room;
+  return is_better ? std::optional{best} : std::nullopt;
+}
+
+}  // namespace vramkit_torch
