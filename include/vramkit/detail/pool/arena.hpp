@@ -61,7 +61,7 @@ class arena : immovable {
     }
     last_freed_ = nullptr;
     ++freeing.frees_before_event;
-    return hand_out(block, extent::live, wanted);
+    return hand_out(block, block->owner, wanted);
   }
 
   /// Afterwards one `add_block` or `lend` cannot fail.
@@ -108,11 +108,10 @@ class arena : immovable {
     return true;
   }
 
-  /// The same for an heir, whose frees never have an event.
+  /// The same for an heir, whose frees never have an event, and so of a stitched block too.
   bool try_free_for_heir(extent* block) noexcept {
     release_last_freed();
-    if (block->owner != extent::live ||
-        policy_.freeing_lane().id != domain::of_heir(block->heir).id) {
+    if (policy_.freeing_lane().id != domain::of_heir(block->heir).id) {
       return false;
     }
     count_free(*block);
@@ -269,12 +268,16 @@ class arena : immovable {
   }
 
   void release(extent* withdrawn, lane& own) noexcept {
-    zones_.count(*withdrawn, false);
     withdrawn_bytes_ -= bytes_at_home(*withdrawn);
-    if (withdrawn->owner == extent::stitched) {
-      pages_.windows().unstitch(withdrawn, own);
+    make_holes(withdrawn, own);
+  }
+
+  void make_holes(extent* block, lane& own) noexcept {
+    zones_.count(*block, false);
+    if (block->owner == extent::stitched) {
+      pages_.windows().unstitch(block, own);
     } else {
-      space_.release(withdrawn, own);
+      space_.release(block, own);
     }
   }
 
@@ -288,8 +291,7 @@ class arena : immovable {
   [[gnu::noinline]] void make_last_freed_a_hole() noexcept {
     extent* block = std::exchange(last_freed_, nullptr);
     blocks_.remove(block);
-    zones_.count(*block, false);
-    space_.release(block, policy_.freeing_lane());
+    make_holes(block, policy_.freeing_lane());
   }
 
   CUdeviceptr hand_out(extent* block, std::uint32_t kind, const request& wanted) noexcept {

@@ -160,6 +160,11 @@ class arena_set {
   }
 
   [[gnu::noinline]] located_block look_everywhere(CUdeviceptr address) noexcept {
+    if (!needs_hints()) {  // then there is one small arena at most
+      if (located_block found = look_in(small_count, address); found.block != nullptr) {
+        return found;
+      }
+    }
     thread_hints& hints = hints_of_thread();
     for (std::size_t step = 0; step < arenas_.size(); ++step) {
       const std::size_t index = (hints.allocates_in + step) % arenas_.size();

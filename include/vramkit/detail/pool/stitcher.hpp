@@ -38,7 +38,7 @@ class stitcher {
     const bool has_slivers = ends && ends->bytes() > 0;
     choice chosen = has_slivers ? find_window(idle, *ends, bytes) : find_window(idle, bytes);
     if (chosen.through == nullptr || chosen.bytes < bytes) {
-      if (!evict_windows(chosen.through) && wanted.capture == nullptr) {
+      if (!evict_windows(chosen.through, wanted.heir != 0) && wanted.capture == nullptr) {
         return nullptr;
       }
       const std::size_t shown = has_slivers ? 0 : add_missing_pages(chosen, idle, bytes);
@@ -299,9 +299,10 @@ class stitcher {
 
   /// Keeps the windows to a few times the pages, or to half of them where addresses are scarce.
   /// False if too many are still in use. Those of graphs do not count, since a graph would
-  /// otherwise keep more memory for good.
-  [[gnu::cold]] bool evict_windows(const cached_window* spared) {
-    const std::size_t allowed = (4 * range_->pages().size()) + 64;
+  /// otherwise keep more memory for good. An heir has only its own pages to choose from, so its
+  /// windows come round again, and more are kept: as many as a trim unmaps in a tenth of a second.
+  [[gnu::cold]] bool evict_windows(const cached_window* spared, bool for_heir) {
+    const std::size_t allowed = (4 * range_->pages().size()) + (for_heir ? 4096 : 64);
     const std::size_t cached =
         lacks_addresses_ || has_address_limit() ? range_->pages().size() / 2 : allowed;
     std::size_t slots = 0;
