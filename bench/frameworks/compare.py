@@ -66,31 +66,30 @@ def share_cores(pids: list[int]) -> None:
 def measure(
     workers: Workers, pids: dict[str, int], card: Any, workload: str, rounds: int
 ) -> dict[str, Any]:
-    """All workers stay on the card. They take turns of one round, a different one first each time.
+    """All workers stay on the card. They take turns, a different one first each time.
 
     The peak is watched from the workload's set-up to its end.
     """
     on_all(workers, worker.unload)
-    turns: dict[str, list[worker.Turn]] = {name: [] for name in workers}
+    runs: dict[str, Any] = {name: {"step_seconds": [], "digests": []} for name in workers}
     order = list(workers)
     with watch_rows(card) as peaks:
-        on_all(workers, worker.load, workload)
+        turns = on_all(workers, worker.load, workload)["vramkit"]
         share_cores(list(pids.values()))
         for _ in range(1 + rounds):
-            for name in order:
-                turns[name].append(workers[name].submit(worker.take_turn).result())
-            order.append(order.pop(0))
+            seconds = dict.fromkeys(workers, 0.0)
+            for _ in range(turns):
+                for name in order:
+                    seconds[name] += workers[name].submit(worker.take_turn).result() / turns
+                order.append(order.pop(0))
+            for name, digest in on_all(workers, worker.end_round).items():
+                runs[name]["step_seconds"].append(seconds[name])
+                runs[name]["digests"].append(digest)
     if not all(peaks.get(pid) for pid in pids.values()):
         sys.exit(f"nvidia-smi has no row for one of the processes {pids}: it has {peaks}")
-    own_counts = on_all(workers, worker.peak_bytes)
-    return {
-        name: {
-            "peak_bytes": own_counts[name] | {"nvidia_smi": peaks[pids[name]]},
-            "step_seconds": [turn.step_seconds for turn in turns[name]],
-            "digests": [turn.digest for turn in turns[name]],
-        }
-        for name in workers
-    }
+    for name, own_counts in on_all(workers, worker.peak_bytes).items():
+        runs[name]["peak_bytes"] = own_counts | {"nvidia_smi": peaks[pids[name]]}
+    return runs
 
 
 def main() -> int:

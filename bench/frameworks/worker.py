@@ -4,16 +4,9 @@ import gc
 import hashlib
 import os
 import time
-from dataclasses import dataclass
 from typing import Any
 
 _workload: Any = None
-
-
-@dataclass(frozen=True)
-class Turn:
-    step_seconds: float
-    digest: str | list[float]  # the results themselves, where they are not exact
 
 
 def start(allocator: str, expandable_graphs: bool = False) -> dict[str, str]:
@@ -66,7 +59,8 @@ def unload() -> None:
     torch.cuda.reset_peak_memory_stats()
 
 
-def load(name: str) -> None:
+def load(name: str) -> int:
+    """Says how many turns make a round."""
     global _workload
     import torch
     from workloads import WORKLOADS
@@ -74,16 +68,23 @@ def load(name: str) -> None:
     torch.set_grad_enabled(not WORKLOADS[name].is_inference)
     _workload = WORKLOADS[name]()
     torch.cuda.synchronize()
+    return int(_workload.steps_per_round // _workload.steps_per_turn)
 
 
-def take_turn() -> Turn:
+def take_turn() -> float:
+    """The seconds that a step takes."""
     import torch
 
     begin = time.perf_counter()
-    for _ in range(_workload.steps_per_round):
+    for _ in range(_workload.steps_per_turn):
         _workload.step()
     torch.cuda.synchronize()
-    seconds = time.perf_counter() - begin
+    return float((time.perf_counter() - begin) / _workload.steps_per_turn)
+
+
+def end_round() -> str | list[float]:
+    """A digest of its results, or they themselves where they are not exact."""
+    import torch
 
     digest = hashlib.sha256()
     results = _workload.take_results()
@@ -91,8 +92,7 @@ def take_turn() -> Turn:
         if not result.isfinite().all():
             raise RuntimeError("a result is not finite, so comparing it would prove nothing")
         digest.update(result.cpu().numpy().tobytes())
-    outcome = digest.hexdigest() if _workload.is_exact else torch.cat(results).tolist()
-    return Turn(seconds / _workload.steps_per_round, outcome)
+    return digest.hexdigest() if _workload.is_exact else list(torch.cat(results).tolist())
 
 
 def peak_bytes() -> dict[str, int]:

@@ -14,6 +14,8 @@ SEED = 0
 
 class Workload:
     steps_per_round: int
+    # The host's speed drifts by more than allocators differ, so turns are as short as may be.
+    steps_per_turn = 1
     # Where algorithms are chosen by timing them, two processes differ in the last digits.
     is_exact = True
     is_inference = False
@@ -101,27 +103,27 @@ class ResNetTraining(Workload):
 class Generation(Workload):
     """GPT-2 small continues a batch of prompts, and copies its cache to a longer one at each token."""
 
-    steps_per_round = 1
+    steps_per_round = 24  # the tokens of one answer
     is_inference = True
-    new_tokens = 24
 
     def __init__(self) -> None:
         torch.manual_seed(SEED)
         self.random = random.Random(SEED)
         with torch.device("cuda"):
             self.model = GPT2LMHeadModel(GPT2Config()).bfloat16().eval()
+        self.cache = None
         self.answers: list[Any] = []
 
     def step(self) -> None:
-        shape = (self.random.randint(64, 192), self.random.randint(200, 900))
-        tokens, cache = torch.randint(50257, shape, device="cuda"), None
-        for _ in range(self.new_tokens):
-            output = self.model(tokens, past_key_values=cache, logits_to_keep=1)
-            tokens, cache = output.logits.argmax(-1), output.past_key_values
-            self.answers.append(tokens)
+        if not self.answers:
+            shape = (self.random.randint(64, 192), self.random.randint(200, 900))
+            self.tokens = torch.randint(50257, shape, device="cuda")
+        output = self.model(self.tokens, past_key_values=self.cache, logits_to_keep=1)
+        self.tokens, self.cache = output.logits.argmax(-1), output.past_key_values
+        self.answers.append(self.tokens)
 
     def take_results(self) -> list[Any]:
-        answers, self.answers = self.answers, []
+        answers, self.answers, self.cache = self.answers, [], None
         return [torch.cat(answers)]
 
 
@@ -129,7 +131,7 @@ class CompiledTraining(Workload):
     """SGD steps of a perceptron under torch.compile(mode="reduce-overhead")."""
 
     batch, width = 16384, 2048
-    steps_per_round = 12
+    steps_per_round, steps_per_turn = 12, 4
 
     def __init__(self) -> None:
         torch.manual_seed(SEED)
@@ -154,7 +156,7 @@ class BucketedGraphs(Workload):
     """An encoder as eight graphs in one pool, one for each batch size, the largest first."""
 
     batches: tuple[int, ...] = (128, 96, 64, 48, 32, 16, 8, 4)
-    steps_per_round = 16
+    steps_per_round, steps_per_turn = 16, 8
     is_inference = True
 
     def __init__(self) -> None:
@@ -193,7 +195,7 @@ class ImageServing(Workload):
     batches = (8, 128)
     upload_side, side, patch, width = 384, 224, 16, 768
     most_in_flight = 6
-    steps_per_round = 18
+    steps_per_round, steps_per_turn = 18, most_in_flight
 
     def __init__(self) -> None:
         torch.manual_seed(SEED)
@@ -248,7 +250,7 @@ class BulkImageServing(ImageServing):
     """With requests so large that the host runs ahead of the GPU, and the streams overlap."""
 
     batches = (64, 512)
-    steps_per_round = 12
+    steps_per_round = steps_per_turn = 12
 
 
 WORKLOADS: dict[str, type[Workload]] = {

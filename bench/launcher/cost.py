@@ -33,11 +33,10 @@ TRAINING = """
 import sys, worker
 worker.start("expandable")
 import workloads
-workloads.Gpt2Training.steps_per_round = 1
 worker.load("gpt2_training")
 for lengths in sys.stdin:
     workloads.Gpt2Training.lengths = tuple(map(int, lengths.split()))
-    print(worker.take_turn().step_seconds * 1e6, flush=True)
+    print(worker.take_turn() * 1e6, flush=True)
 """
 
 
