@@ -76,12 +76,12 @@ def measure(
     with watch_rows(card) as peaks:
         turns = on_all(workers, worker.load, workload)["vramkit"]
         share_cores(list(pids.values()))
-        for _ in range(1 + rounds):
+        for round_number in range(1 + rounds):
             seconds = dict.fromkeys(workers, 0.0)
-            for _ in range(turns):
-                for name in order:
+            for turn in range(turns):
+                first = (round_number + turn) % len(order)
+                for name in order[first:] + order[:first]:
                     seconds[name] += workers[name].submit(worker.take_turn).result() / turns
-                order.append(order.pop(0))
             for name, digest in on_all(workers, worker.end_round).items():
                 runs[name]["step_seconds"].append(seconds[name])
                 runs[name]["digests"].append(digest)

@@ -87,21 +87,40 @@ def test_a_graphs_memory_is_inside_the_limit_the_report_and_the_tags() -> None:
     assert vramkit.report_dict()["process_bytes"] <= 4096 * MIB
 
 
-def test_a_graph_that_repeats_its_warm_up_takes_one_segment_for_blocks_in_turn() -> None:
-    def body() -> torch.Tensor:
-        total = MAKERS["torch"](20 * MIB).zero_()
-        for size in (300, 400):
-            total += MAKERS["torch"](size * MIB).fill_(3)[-1]
-        return total
+def add_two_temporaries() -> torch.Tensor:
+    total = MAKERS["torch"](20 * MIB).zero_()
+    for size in (300, 400):
+        total += MAKERS["torch"](size * MIB).fill_(3)[-1]
+    return total
 
-    body()
+
+def test_a_graph_that_repeats_its_warm_up_takes_one_segment_for_blocks_in_turn() -> None:
+    add_two_temporaries()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        total = body()
+        total = add_two_temporaries()
     graph.replay()
+    assert torch.cuda.max_memory_allocated() - before < 421 * MIB
     assert total.min().item() == total.max().item() == 6
-    segments = torch.cuda.memory_snapshot(graph.pool())
+    segments = [
+        each for each in torch.cuda.memory_snapshot(graph.pool()) if each["segment_type"] == "large"
+    ]
     assert sum(each["total_size"] for each in segments) < 450 * MIB
     assert sum(each["allocated_size"] for each in segments) == total.nbytes
+
+
+def test_a_graph_takes_the_usual_segment_where_a_larger_is_refused() -> None:
+    add_two_temporaries()
+    torch.cuda.empty_cache()
+    dropped = [MAKERS["torch"](1024 * MIB)]  # counts as room, but no capture can wait for it
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    vramkit.set_limit(vramkit.report_dict()["process_bytes"] + 390 * MIB)
+    with torch.cuda.graph(graph, stream=stream):
+        dropped.clear()
+        made = [MAKERS["torch"](size * MIB).fill_(5) for size in (20, 300)]
+    graph.replay()
+    assert made[1][-1].item() == 5
 
 
 def test_a_tensor_is_sent_with_no_room_for_a_copy() -> None:

@@ -49,10 +49,14 @@ TEST(SegmentPlan, ItRisksNoMoreThanTheRequest) {
   EXPECT_EQ(second_segment_mib({20, 60, 0, 122}), 60U);
 }
 
-TEST(SegmentPlan, ACaptureUnlikeItsWarmUpGetsNothingExtra) {
-  EXPECT_EQ(second_segment_mib({22, 60, 0, 80}), 60U);
-  EXPECT_EQ(second_segment_mib({20, 62, 0, 80}), 60U);
-  EXPECT_EQ(second_segment_mib({}), 60U);
+TEST(SegmentPlan, ACaptureUnlikeItsWarmUpIsNotPlanned) {
+  const auto follows = [](std::initializer_list<int> warm_up) {
+    return segment_plan{requests(warm_up), requests({20}), 60 * mib}.follows_the_warm_up();
+  };
+  EXPECT_TRUE(follows({8, 20, 60, 0, 80}));
+  EXPECT_FALSE(follows({22, 60, 0, 80}));
+  EXPECT_FALSE(follows({20, 62, 0, 80}));
+  EXPECT_FALSE(follows({}));
 }
 
 TEST(SegmentPlan, ItCountsOnWhatTheCaptureIsYetToFree) {

@@ -146,10 +146,10 @@ class block_source {
   }
 
   /// The native allocator frees blocks under its own lock, which therefore comes before ours.
-  void follow_native(c10::DeviceIndex device) {
+  void follow_native(c10::DeviceIndex device, bool were_programs = true) {
     const DeviceStats reading = native_->getDeviceStats(device);
     const std::lock_guard lock{mutex_};
-    vramkit_torch_native_holds(counts.follow_native(device, reading), device);
+    vramkit_torch_native_holds(counts.follow_native(device, reading, were_programs), device);
     native_devices_.insert(device);
   }
 
@@ -184,7 +184,10 @@ class block_source {
 
   /// At most, since the user's settings may round a block up.
   static std::size_t segment_bytes(const block& wanted) noexcept {
-    return native_segment_bytes(wanted.bytes()) + (wanted.is_large() ? 2 * most_small_bytes : 0);
+    const std::size_t usual = native_segment_bytes(wanted.bytes());
+    return wanted.is_large()
+               ? std::max(settings::large_segment_size(), usual + (2 * most_small_bytes))
+               : usual;
   }
 
   /// PyTorch frees those that their receivers have dropped when its allocator asks for memory.
@@ -219,37 +222,48 @@ class block_source {
     return made.address;
   }
 
+  /// On success, `follow_native` is due.
   void* ask_native(const block& wanted, bool may_grow) {
     asked_of_native = {&wanted, may_grow};
-    void* address = nullptr;
     try {
-      address = native_->raw_alloc_with_stream(wanted.asked_bytes, wanted.stream);
+      void* address = native_->raw_alloc_with_stream(wanted.asked_bytes, wanted.stream);
+      asked_of_native = {};
+      return address;
     } catch (...) {
       asked_of_native = {};
       follow_native(wanted.device);
       throw;
     }
-    asked_of_native = {};
-    follow_native(wanted.device);
-    return address;
   }
 
   void* take_native(block& made, bool may_grow = true) {
     made.address = ask_native(made, may_grow);
+    follow_native(made.device);
     restore_native(made.address, made.asked_bytes, made.device);
     return made.address;
   }
 
-  /// A block that is freed at once leaves the pool a segment of the size that is wanted.
+  /// Only the native allocator knows that it must grow, and says so under its lock. So the first
+  /// try is broken off there, and the segment is planned outside.
   void* take_for_graph(block& made, c10::MempoolId_t pool) {
     try {
       return take_native(made, false);
     } catch (const would_grow&) {
       if (const auto bytes = better_segment_bytes(*native_, counts, made, pool)) {
-        native_deleter_(ask_native({nullptr, *bytes, made.stream, made.device, true, {}}, true));
+        try_to_add_segment({nullptr, *bytes, made.stream, made.device, true, {}});
       }
     }
     return take_native(made);
+  }
+
+  /// A block that is freed at once leaves its segment behind.
+  void try_to_add_segment(const block& whole) {
+    try {
+      native_deleter_(ask_native(whole, true));
+      follow_native(whole.device, false);
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the usual one may still fit
+    } catch (const c10::OutOfMemoryError&) {  // NOLINT(bugprone-empty-catch): likewise
+    }
   }
 
   /// The native allocator has the reserves, and takes the room that the pool leaves on a full card.

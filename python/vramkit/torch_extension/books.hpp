@@ -32,7 +32,7 @@ struct block {
   bool is_native = false;
   stack_handle stack;
   std::uint64_t captures_before = 0;
-  std::size_t number = 0;  // among the large requests of its kind
+  std::size_t number = 0;  // among the large requests to the same allocator
 
   [[nodiscard]] std::size_t bytes() const noexcept { return (asked_bytes + 511) / 512 * 512; }
   [[nodiscard]] bool is_large() const noexcept { return bytes() > most_small_bytes; }
@@ -103,8 +103,10 @@ class books {
   }
 
   /// Counts what has changed in the native allocator's statistics, which are never reset, unless
-  /// another thread has brought later ones. Says what it holds.
-  std::size_t follow_native(c10::DeviceIndex device, const DeviceStats& reading) {
+  /// another thread has brought later ones. Says what it holds. Blocks that have come and gone
+  /// raise the peaks only if they `were_programs`.
+  std::size_t follow_native(c10::DeviceIndex device, const DeviceStats& reading,
+                            bool were_programs) {
     const std::lock_guard lock{mutex_};
     device_books& known = of(device);
     const DeviceStats now =
@@ -113,12 +115,14 @@ class books {
       for (std::size_t kind = 0; kind < (now.*array).size(); ++kind) {
         const Stat& before = (known.native.*array)[kind];
         Stat& merged = (known.stats.*array)[kind];
+        const std::int64_t old_peak = merged.peak;
         // In the order that keeps the peak lowest.
         const std::int64_t freed = (now.*array)[kind].freed - before.freed;
         const std::int64_t older = std::min(freed, before.current);
         merged.decrease(static_cast<std::size_t>(older));
         merged.increase(static_cast<std::size_t>((now.*array)[kind].allocated - before.allocated));
         merged.decrease(static_cast<std::size_t>(freed - older));
+        merged.peak = were_programs ? merged.peak : std::max(old_peak, merged.current);
       }
     }
     for (const auto counter : counters) {

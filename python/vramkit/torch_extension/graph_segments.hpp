@@ -13,6 +13,8 @@
 
 namespace vramkit_torch {
 
+using settings = c10::CachingAllocator::AcceleratorAllocatorConfig;
+
 /// The segments that the block could have come from.
 inline std::vector<segment_layout> layouts_for(const block& wanted,
                                                const caching::SnapshotInfo& pool) {
@@ -30,15 +32,15 @@ inline std::vector<segment_layout> layouts_for(const block& wanted,
   return layouts;
 }
 
-/// A better segment for a captured block than the native allocator would take, if there is one and
-/// room to spare. Its user's settings for splitting and rounding are left alone.
+/// A larger segment for a captured block than the native allocator would take, if that pays and
+/// there is room to spare. Its user's settings for segments are left alone.
 inline std::optional<std::size_t> better_segment_bytes(caching::CUDAAllocator& native,
                                                        books& counts, const block& wanted,
                                                        c10::MempoolId_t pool) {
-  using settings = c10::CachingAllocator::AcceleratorAllocatorConfig;
   // A block that is small beside what is held can save little, and there may be very many.
   if (wanted.bytes() < counts.native_bytes(wanted.device) / 64 ||
       settings::use_expandable_segments() || settings::max_split_size() != SIZE_MAX ||
+      settings::large_segment_size() != default_middling_segment_bytes ||
       settings::roundup_power2_divisions(wanted.bytes()) > 1) {
     return {};
   }
@@ -50,7 +52,7 @@ inline std::optional<std::size_t> better_segment_bytes(caching::CUDAAllocator& n
   const std::size_t best =
       plan.best_segment_bytes(layouts_for(wanted, native.snapshot(pool, false)));
   std::size_t room = 0;
-  const bool is_better = best != native_segment_bytes(wanted.bytes()) &&
+  const bool is_better = best > native_segment_bytes(wanted.bytes()) &&
                          vramkit_available_bytes(wanted.device, &room) == VRAMKIT_SUCCESS &&
                          2 * best <= room;
   return is_better ? std::optional{best} : std::nullopt;

@@ -14,13 +14,16 @@
 
 namespace vramkit_torch {
 
-/// What the native allocator takes for a block that fits nowhere.
+inline constexpr std::size_t default_middling_segment_bytes = 20 * most_small_bytes;
+
+/// What the native allocator takes, by default, for a block that fits nowhere.
 constexpr std::size_t native_segment_bytes(std::size_t block_bytes) noexcept {
   constexpr std::size_t step = 2 * most_small_bytes;
   if (block_bytes <= most_small_bytes) {
     return step;
   }
-  return block_bytes < 5 * step ? 10 * step : (block_bytes + step - 1) / step * step;
+  return block_bytes < 5 * step ? default_middling_segment_bytes
+                                : (block_bytes + step - 1) / step * step;
 }
 
 struct segment_piece {
@@ -41,9 +44,7 @@ class segment_plan {
       : warm_up_{std::move(warm_up)}, captured_{std::move(captured)}, bytes_{bytes} {
     captured_.push_back({0, bytes});
     for (std::size_t place = 0; place < warm_up_.size(); ++place) {
-      // Of equals the latest, since a first run does things once, unless too little follows it.
-      if (const std::size_t matched = count_matches(place);
-          matched > matched_ || (matched == matched_ && place + horizon <= warm_up_.size())) {
+      if (const std::size_t matched = count_matches(place); matched > matched_) {
         place_ = place;
         matched_ = matched;
       }
@@ -52,8 +53,8 @@ class segment_plan {
 
   [[nodiscard]] bool follows_the_warm_up() const noexcept { return matched_ >= 2; }
 
-  /// The capture may yet go another way. So this is at most twice the request, and whatever it adds
-  /// must save more than as much again.
+  /// For a capture that `follows_the_warm_up`. It may yet go another way, so this is at most twice
+  /// the request, and whatever it adds must save more than as much again.
   [[nodiscard]] std::size_t best_segment_bytes(std::vector<segment_layout> pool) const {
     for (segment_layout& segment : pool) {
       for (segment_piece& piece : segment) {
@@ -61,7 +62,7 @@ class segment_plan {
       }
     }
     const auto is_taken = [&](const segment_piece& piece) {
-      return piece.free_from > place_ + horizon;
+      return piece.free_from > warm_up_.size();
     };
     pool.erase(std::remove_if(pool.begin(), pool.end(),
                               [&](const segment_layout& segment) {
@@ -69,20 +70,20 @@ class segment_plan {
                               }),
                pool.end());
     constexpr std::size_t steps = 16;
+    const std::size_t usual = native_segment_bytes(bytes_);
     std::pair<std::size_t, std::size_t> best{SIZE_MAX, 0};
-    for (std::size_t step = 0; step <= (follows_the_warm_up() ? steps : 0); ++step) {
-      const std::size_t first = native_segment_bytes(bytes_ + (bytes_ / steps * step));
+    for (std::size_t step = 0; step <= steps; ++step) {
+      const std::size_t first =
+          std::max(usual, native_segment_bytes(bytes_ + (bytes_ / steps * step)));
       best = std::min(best, {(2 * first) + later_growth(pool, first), first});
     }
     return best.second;
   }
 
  private:
-  static constexpr std::size_t horizon = 128;  // requests looked at, in each direction
-
   /// How many of the capture's latest requests are like the warm-up's up to that one.
   [[nodiscard]] std::size_t count_matches(std::size_t place) const noexcept {
-    const std::size_t most = std::min({place + 1, captured_.size(), horizon});
+    const std::size_t most = std::min(place + 1, captured_.size());
     std::size_t back = 0;
     while (back < most && warm_up_[place - back].bytes == latest(back).bytes) {
       ++back;
@@ -108,7 +109,7 @@ class segment_plan {
                                          std::size_t first) const {
     pool.push_back({{first}});
     std::size_t growth = 0;
-    for (std::size_t now = place_; now < std::min(place_ + horizon, warm_up_.size()); ++now) {
+    for (std::size_t now = place_; now < warm_up_.size(); ++now) {
       while (!take_best_fit(pool, now)) {
         pool.push_back({{native_segment_bytes(warm_up_[now].bytes)}});
         growth += pool.back().front().bytes;

@@ -160,7 +160,7 @@ class arena_set {
   }
 
   [[gnu::noinline]] located_block look_everywhere(CUdeviceptr address) noexcept {
-    if (!needs_hints()) {  // then there is one small arena at most
+    if (!needs_hints()) {  // the usual answer, found with no `thread_local`
       if (located_block found = look_in(small_count, address); found.block != nullptr) {
         return found;
       }

@@ -35,10 +35,11 @@ class stitcher {
   extent* stitch(const reach& usable, std::vector<idle_page>& idle,
                  const std::optional<sliver_pair>& ends, const request& wanted) {
     const std::size_t bytes = wanted.bytes;
+    serves_heirs_ = serves_heirs_ || wanted.heir != 0;
     const bool has_slivers = ends && ends->bytes() > 0;
     choice chosen = has_slivers ? find_window(idle, *ends, bytes) : find_window(idle, bytes);
     if (chosen.through == nullptr || chosen.bytes < bytes) {
-      if (!evict_windows(chosen.through, wanted.heir != 0) && wanted.capture == nullptr) {
+      if (!evict_windows(chosen.through) && wanted.capture == nullptr) {
         return nullptr;
       }
       const std::size_t shown = has_slivers ? 0 : add_missing_pages(chosen, idle, bytes);
@@ -301,8 +302,8 @@ class stitcher {
   /// False if too many are still in use. Those of graphs do not count, since a graph would
   /// otherwise keep more memory for good. An heir has only its own pages to choose from, so its
   /// windows come round again, and more are kept: as many as a trim unmaps in a tenth of a second.
-  [[gnu::cold]] bool evict_windows(const cached_window* spared, bool for_heir) {
-    const std::size_t allowed = (4 * range_->pages().size()) + (for_heir ? 4096 : 64);
+  [[gnu::cold]] bool evict_windows(const cached_window* spared) {
+    const std::size_t allowed = (4 * range_->pages().size()) + (serves_heirs_ ? 4096 : 64);
     const std::size_t cached =
         lacks_addresses_ || has_address_limit() ? range_->pages().size() / 2 : allowed;
     std::size_t slots = 0;
@@ -355,6 +356,7 @@ class stitcher {
   std::list<cached_window> windows_;
   std::uint64_t use_count_ = 0;
   bool lacks_addresses_ = false;
+  bool serves_heirs_ = false;
 };
 
 }  // namespace detail
