@@ -31,6 +31,17 @@ class FrameworkReuse : public c_api_fixture {
     return block;
   }
 
+  /// Between live blocks, with writes to them still pending.
+  static void leave_holes(CUstream stream, std::size_t count) {
+    std::vector<void*> blocks(2 * count);
+    for (void*& block : blocks) {
+      block = torch_writes(stream);
+    }
+    for (std::size_t index = 0; index < blocks.size(); index += 2) {
+      vramkit_torch_free(blocks[index], size, 0, stream);
+    }
+  }
+
   /// As CuPy's programs do.
   static graph warm_up_and_capture(CUstream stream, std::size_t bytes) {
     const auto use_temporary = [&] {
@@ -260,17 +271,6 @@ TEST_F(FrameworkReuse, BlocksAreAlignedTo512BytesAndFitTheirHolesExactly) {
   }
   vramkit_torch_free(blocks[4], 700, 0, nullptr);
   EXPECT_EQ(vramkit_torch_alloc(1024, 0, nullptr), blocks[4]);
-}
-
-/// Of 8 MiB each, between live blocks.
-void leave_holes(CUstream stream, std::size_t count) {
-  std::vector<void*> blocks(2 * count);
-  for (void*& block : blocks) {
-    block = vramkit_torch_alloc(8_MiB, 0, stream);
-  }
-  for (std::size_t index = 0; index < blocks.size(); index += 2) {
-    vramkit_torch_free(blocks[index], 8_MiB, 0, stream);
-  }
 }
 
 TEST_F(FrameworkReuse, ScatteredPagesServeBlocksThatDoNotFillThem) {
