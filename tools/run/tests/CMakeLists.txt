@@ -44,6 +44,7 @@ foreach(name explanation limit pool)
   add_run_test(${name} gpu ${name}_test)
 endforeach()
 add_run_test(torch gpu frameworks_test.Torch torch)
+set_tests_properties(gpu.run.torch PROPERTIES TIMEOUT 300)  # it starts PyTorch many times
 add_run_test(cupy gpu frameworks_test.Cupy cupy)
 add_run_test(jax gpu frameworks_test.Jax jax)
 
