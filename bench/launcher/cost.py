@@ -141,9 +141,9 @@ def main() -> None:
                 ours / theirs for ours, theirs in zip(figures, by_setup["alone"], strict=True)
             ]
             ratio = figure / alone if is_step else statistics.median(ratios)
-            error = statistics.stdev(ratios) / len(ratios) ** 0.5
+            error = f"± {statistics.stdev(ratios) / len(ratios) ** 0.5:.3f}" if is_step else ""
             print(
-                f"{name:9} {setup:8} {figure:12.2f} us {ratio:6.3f} ± {error:.3f}  "
+                f"{name:9} {setup:8} {figure:12.2f} us {ratio:6.3f} {error:8} "
                 + verdict(name, setup, ratio, alone)
             )
 
