@@ -91,6 +91,24 @@ TEST(SegmentPlan, WhatRepeatsMayAlsoBeLayersWhoseSecondUndoesTheSaving) {
   EXPECT_EQ(second_segment_mib({20, 60, 0, 100, -2, 20, 60, 0, 100, -2, -3}), 60U);
 }
 
+TEST(SegmentPlan, NoLaterLayerMayUndoTheSavingEither) {
+  // A layer's blocks last until their twins in the next layer have been made.
+  const std::vector<std::size_t> layer{15 * mib, 43 * mib, 46 * mib, 190 * mib, 7 * mib};
+  const auto planned_mib = [&](std::size_t layers) {
+    recent_requests warm_up;
+    for (std::size_t now = 0; now < layers * layer.size(); ++now) {
+      const std::size_t made = warm_up.add(now + 1, layer[now % layer.size()]);
+      if (now >= layer.size()) {
+        warm_up.end(made - layer.size());
+      }
+    }
+    const segment_plan plan{warm_up.list(), requests({15}), 43 * mib};
+    return plan.best_segment_bytes({{{16 * mib, 1}}}) / mib;
+  };
+  EXPECT_EQ(planned_mib(2), 50U);
+  EXPECT_EQ(planned_mib(4), 44U);
+}
+
 TEST(RecentRequests, AForgottenRequestsFreeEndsNoOther) {
   recent_requests made;
   const std::size_t first = made.add(1, mib);

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -56,7 +57,7 @@ class segment_plan {
   /// the request, and whatever it adds must save more than as much again.
   ///
   /// A warm-up that repeats itself may be several runs, of which the capture is one, or like
-  /// layers. So both one period and two are tried, and the first must lose nothing.
+  /// layers. So a size must lose nothing after any period, and is judged by the first two.
   [[nodiscard]] std::size_t best_segment_bytes(std::vector<segment_layout> pool) const {
     for (segment_layout& segment : pool) {
       for (segment_piece& piece : segment) {
@@ -73,22 +74,20 @@ class segment_plan {
                pool.end());
     constexpr std::size_t steps = 16;
     const std::size_t usual = native_segment_bytes(bytes_);
-    const std::size_t clear = first_clear_moment();
     const std::size_t period = shortest_period();
-    const auto taken = [&](std::size_t first, std::size_t periods) {
-      return first + later_growth(pool, first, std::min(clear, start() + (periods * period)));
+    const std::vector<std::size_t> usually = taken_by_period(pool, usual, period);
+    const auto cost = [](std::size_t first, const std::vector<std::size_t>& taken) {
+      return std::pair{first + ((taken[0] + taken[taken.size() > 1 ? 1 : 0]) / 2), first};
     };
-    const std::size_t usually_taken = taken(usual, 1);
-    std::pair<std::size_t, std::size_t> best{SIZE_MAX, 0};
-    for (std::size_t step = 0, tried = 0; step <= steps; ++step) {
-      const std::size_t first =
-          std::max(usual, native_segment_bytes(bytes_ + (bytes_ / steps * step)));
-      if (std::exchange(tried, first) == first) {
-        continue;
-      }
-      if (const std::size_t once = taken(first, 1); once <= usually_taken) {
-        const std::size_t twice = start() + period < clear ? taken(first, 2) : once;
-        best = std::min(best, {first + ((once + twice) / 2), first});
+    auto best = cost(usual, usually);
+    for (std::size_t step = 1, tried = usual; step <= steps; ++step) {
+      const std::size_t first = native_segment_bytes(bytes_ + (bytes_ / steps * step));
+      if (first > tried) {
+        tried = first;
+        const std::vector<std::size_t> taken = taken_by_period(pool, first, period);
+        if (std::equal(taken.begin(), taken.end(), usually.begin(), std::less_equal{})) {
+          best = std::min(best, cost(first, taken));
+        }
       }
     }
     return best.second;
@@ -146,17 +145,22 @@ class segment_plan {
     return SIZE_MAX;
   }
 
-  [[nodiscard]] std::size_t later_growth(std::vector<segment_layout> pool, std::size_t first,
-                                         std::size_t end) const {
+  /// What the new segment and all later ones come to at the end of each period. Never empty.
+  [[nodiscard]] std::vector<std::size_t> taken_by_period(std::vector<segment_layout> pool,
+                                                         std::size_t first,
+                                                         std::size_t period) const {
     pool.push_back({{first}});
-    std::size_t growth = 0;
-    for (std::size_t now = place_; now < end; ++now) {
+    std::vector<std::size_t> taken{first};
+    for (std::size_t now = place_, end = first_clear_moment(); now < end; ++now) {
+      if (now == start() + (taken.size() * period)) {
+        taken.push_back(taken.back());
+      }
       while (!take_best_fit(pool, now)) {
         pool.push_back({{native_segment_bytes(warm_up_[now].bytes)}});
-        growth += pool.back().front().bytes;
+        taken.back() += pool.back().front().bytes;
       }
     }
-    return growth;
+    return taken;
   }
 
   bool take_best_fit(std::vector<segment_layout>& pool, std::size_t now) const {
