@@ -5,6 +5,7 @@
 #include "segment_plan.hpp"
 
 #include <c10/core/AllocatorConfig.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -51,10 +52,13 @@ inline std::optional<std::size_t> better_segment_bytes(caching::CUDAAllocator& n
   }
   const std::size_t best =
       plan.best_segment_bytes(layouts_for(wanted, native.snapshot(pool, false)));
+  // The room counts idle pages that a capture may not be able to give back, and a refusal by the
+  // card would reach the user's out-of-memory observers.
+  const c10::cuda::CUDAStreamCaptureModeGuard relaxed{cudaStreamCaptureModeRelaxed};
   std::size_t room = 0;
   const bool is_better = best > native_segment_bytes(wanted.bytes()) &&
                          vramkit_available_bytes(wanted.device, &room) == VRAMKIT_SUCCESS &&
-                         2 * best <= room;
+                         2 * best <= room && best <= native.getMemoryInfo(wanted.device).first;
   return is_better ? std::optional{best} : std::nullopt;
 }
 
