@@ -36,13 +36,10 @@ inline bool always_exists(c10::cuda::CUDAStream stream) {
                      priority <= c10::cuda::max_compile_time_stream_priorities);
 }
 
+/// Whatever the thread's age, it is where the tensor's kernels go.
 inline cudaStream_t stream_for_allocation(c10::DeviceIndex device) {
-  const thread_age age = age_of_thread;
-  if (age == thread_age::ending) {
-    return nullptr;
-  }
   const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device);
-  if (age != thread_age::has_allocated) {
+  if (age_of_thread < thread_age::has_allocated) {
     watch_thread(thread_age::has_allocated);
   }
   return stream.stream();
