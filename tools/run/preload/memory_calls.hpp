@@ -78,13 +78,30 @@ inline CUresult free_segment(CUdeviceptr address) {
              : destroy_block(real, take_block(block_table::key_of_segment(address)), address);
 }
 
-/// This library's own copy of vramkit gets hooks from `dlsym` as anyone does. These two would lead
-/// its pool back to itself.
+/// The pool takes a few for a moment, to find the process's row.
+inline CUresult create_own_page(CUmemGenericAllocationHandle* handle, std::size_t bytes,
+                                const CUmemAllocationProp* properties, unsigned long long flags) {
+  static const driver_function real{"cuMemCreate"};
+  return in_own_work ? real(handle, bytes, properties, flags)
+                     : create_block(real, {current_card(), block_source::own_segment, bytes},
+                                    need_for(bytes, "a page"), handle, bytes, properties, flags);
+}
+
+inline CUresult release_own_page(CUmemGenericAllocationHandle handle) {
+  static const driver_function real{"cuMemRelease"};
+  return in_own_work ? real(handle)
+                     : destroy_block(real, take_block(block_table::key_of_segment(handle)), handle);
+}
+
+/// This library's own copy of vramkit gets hooks from `dlsym` as anyone does. These would lead its
+/// pool back to itself, or pass its pages off as the program's.
 inline bool lead_pool_to_driver() {
   vramkit::detail::cuda_api& api =
       vramkit::detail::process_wide<vramkit::detail::loaded_driver>().api;
   api.segment_allocate = allocate_segment;
   api.segment_free = free_segment;
+  api.page_create = create_own_page;
+  api.page_release = release_own_page;
   return true;
 }
 

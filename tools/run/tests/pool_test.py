@@ -96,6 +96,14 @@ class Pool(RunTest):
         report = self.report()
         self.assertEqual((report["unattributed_bytes"], report["never_freed"]), (0, []))
 
+    def test_the_pools_own_pages_are_not_taken_for_the_programs(self):
+        [actor] = self.command("--pool", "--report", "row.json", "--log", "calls.csv").actors
+        actor.do("start", "runtime")
+        actor.do("table", MIB)
+        tables = [site for site in self.report()["sites"] if "make_table" in site["name"]]
+        self.assertLessEqual(sum(site["bytes"] for site in tables), MIB)
+        self.assertEqual((self.folder / "calls.csv").read_text().count(",allocate,"), 1)
+
     def export_second_block(self, owner):
         for value in (1, 2):
             block = owner.do("take", "plain", 4096)[0]
