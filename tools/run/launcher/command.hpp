@@ -42,7 +42,7 @@ class command {
     execvp(words[0], words);
     const int failure = errno;
     std::perror(("vramkit-run: cannot run \"" + std::string{words[0]} + '"').c_str());
-    _exit(failure == ENOENT ? 127 : 126);
+    _exit(failure == ENOENT ? exit_not_found : exit_not_runnable);
   }
 
   /// Waits a moment, and returns the command's status once it has ended.
@@ -54,6 +54,11 @@ class command {
     }
     int status = 0;
     return waitpid(child_, &status, WNOHANG) == child_ ? std::optional{status} : std::nullopt;
+  }
+
+  static bool could_not_run(int status) {
+    return WIFEXITED(status) &&
+           (WEXITSTATUS(status) == exit_not_found || WEXITSTATUS(status) == exit_not_runnable);
   }
 
   /// Ends the launcher as the command ended, so that a shell or a supervisor sees the same.
@@ -73,6 +78,10 @@ class command {
   }
 
  private:
+  // As shells have them.
+  static constexpr int exit_not_runnable = 126;
+  static constexpr int exit_not_found = 127;
+
   [[nodiscard]] bool is_for_command(const siginfo_t& signal) const {
     if (signal.si_signo == SIGCHLD) {
       return false;

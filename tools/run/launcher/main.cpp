@@ -133,6 +133,11 @@ int run_command(const options& chosen) {
     say("the explanation leaves out the end of the run, since its notes passed ulimit -f");
   }
 
+  // A slip in the command's name must not cost the last run's report and picture.
+  if (run.cards().empty() && command::could_not_run(*status)) {
+    return command::pass_on(*status);
+  }
+
   bool is_complete = !log || log->is_complete();
   is_complete = (!chosen.report || write_report(chosen, run)) && is_complete;
   is_complete = (!chosen.plot_path || write_plot(chosen, run)) && is_complete;

@@ -124,6 +124,16 @@ class Launcher(RunTest):
             self.assertEqual(done.returncode, status)
             self.assertIn(cause, done.stderr)
 
+    def test_a_command_that_cannot_run_spares_the_last_runs_outputs(self):
+        outputs = {"--report": "row.json", "--plot": "row.svg"}
+        for name in (*outputs.values(), "data"):
+            (self.folder / name).write_text("earlier")
+        options = [f"{option}={name}" for option, name in outputs.items()]
+        for command, status in (("absent", 127), ("data", 127), ("./data", 126), ("/", 126)):
+            self.assertEqual(self.launch(*options, command).returncode, status)
+            for name in outputs.values():
+                self.assertEqual((self.folder / name).read_text(), "earlier")
+
     def test_a_static_program_is_said_to_be_out_of_reach(self):
         done = self.launch(os.environ["RUN_STATIC_PROGRAM"])
         self.assertIn("linked statically, so it cannot be preloaded", done.stderr)
