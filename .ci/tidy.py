@@ -129,7 +129,7 @@ def plan(files: list[Path], build: Path) -> list[Job]:
         flags += ["-Xclang", "-analyzer-config", "-Xclang", "mode=shallow"]
         flags += SKIP_CORE
         if file.parent.name == "torch_extension":
-            flags += ["-std=c++20", f"-isystem{output_of('.ci/torch-headers')}"]
+            flags += ["-std=c++20", f"-isystem{output_of('.ci/torch-core')}/include"]
         if file.name not in HEADER_ONLY_SOURCES:
             flags.append("-DVRAMKIT_COMPILED")
         if file.stem.endswith("_test"):

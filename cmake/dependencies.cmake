@@ -54,5 +54,6 @@ endif()
 vramkit_explain_missing(vramkit_csv "libcsv (apt install libcsv-dev)")
 
 vramkit_explain_missing(CUDA::cublas "cuBLAS (a part of the CUDA Toolkit)")
+vramkit_explain_missing(CUDA::cudart "the shared runtime (a part of the CUDA Toolkit)")
 
 include("${CMAKE_CURRENT_LIST_DIR}/wheels.cmake")

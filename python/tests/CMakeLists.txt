@@ -7,6 +7,13 @@ if(VRAMKIT_SANITIZE)
   return()
 endif()
 
+vramkit_add_test(sim torch_extension_test HEADER_ONLY LINKS vramkit_c vramkit_torch CUDA::cudart
+  SOURCES torch_extension/allocator_test.cpp torch_extension/simulated_runtime.cpp
+    ../vramkit/torch_extension/allocator.cpp)
+if(TARGET sim_torch_extension_test)
+  set_target_properties(sim_torch_extension_test PROPERTIES CXX_STANDARD 20 CXX_SCAN_FOR_MODULES OFF)
+endif()
+
 find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
 if(NOT Python3_FOUND)
   vramkit_leave_out("the Python package's tests" "Python 3.10")
