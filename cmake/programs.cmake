@@ -22,7 +22,7 @@ function(vramkit_add_program name)
   if(arg_RDC)
     set_target_properties(${name} PROPERTIES CUDA_SEPARABLE_COMPILATION ON)
   endif()
-  if(vramkit_rmm IN_LIST arg_LINKS)
+  if(vramkit_rmm IN_LIST arg_LINKS OR vramkit_torch IN_LIST arg_LINKS)
     # Spelt out, since CMake knows nvcc's C++20 only from 3.25.2. Without CXX_STANDARD it would add
     # -std=c++17 after that.
     set_property(TARGET ${name} PROPERTY CUDA_STANDARD)

@@ -10,9 +10,6 @@ endif()
 vramkit_add_test(sim torch_extension_test HEADER_ONLY LINKS vramkit_c vramkit_torch CUDA::cudart
   SOURCES torch_extension/allocator_test.cpp torch_extension/simulated_runtime.cpp
     ../vramkit/torch_extension/allocator.cpp)
-if(TARGET sim_torch_extension_test)
-  set_target_properties(sim_torch_extension_test PROPERTIES CXX_STANDARD 20 CXX_SCAN_FOR_MODULES OFF)
-endif()
 
 find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
 if(NOT Python3_FOUND)
