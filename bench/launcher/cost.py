@@ -103,6 +103,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.rounds < 2:
         parser.error("--rounds must be at least 2")
+    if arguments.torch_rounds < 0 or arguments.torch_rounds == 1:
+        parser.error("--torch-rounds must be 0, or at least 2")
     run = arguments.build.resolve() / "tools/run/vramkit-run"
     program = arguments.build.resolve() / "bench/launcher/vramkit-launcher-bench"
     for needed in (run, program):
@@ -128,7 +130,8 @@ def main() -> None:
     for _ in range(arguments.torch_rounds):
         turns = take_turns(launchers, [sys.executable, "-c", TRAINING], SEQUENCE_LENGTHS)
         for (name, setup), times in turns.items():
-            samples[name][setup] += times
+            # One process's steps share its luck, so the error is found from whole rounds.
+            samples[name][setup].append(statistics.mean(times))
 
     for name, by_setup in samples.items():
         # A step's cost may lie in a few slow steps.
