@@ -6,6 +6,7 @@
 #include <vramkit/detail/log/log_file.hpp>
 
 #include <chrono>
+#include <filesystem>
 #include <map>
 #include <string>
 #include <utility>
@@ -17,10 +18,18 @@ namespace vramkit_run {
 class call_log {
  public:
   /// `{device}` in the name gives each device a file. Throws if there can be none.
-  explicit call_log(const std::string& pattern) : pattern_{vramkit::detail::with_pid(pattern)} {
+  explicit call_log(std::string pattern) : pattern_{std::move(pattern)} {
     vramkit_tools::require_writable(path_for(0), "the log");
-    if (path_for(0) == pattern_) {
+    // This waits for a reader, which must be while a signal can still end the launcher.
+    if (std::error_code absent; std::filesystem::is_fifo(pattern_, absent)) {
       file_for(0);
+    }
+  }
+
+  /// Until then, the last run's log stays as it is.
+  void begin() {
+    if (path_for(0) == pattern_) {
+      go_on_after([&] { file_for(0); });
     }
   }
 
@@ -70,17 +79,24 @@ class call_log {
   }
 
   /// The command goes on whatever becomes of its log.
-  void write_waiting() {
+  template <class Step>
+  void go_on_after(const Step& step) {
     try {
-      for (row& next : waiting_) {
-        next.call.tag = next.owner;
-        file_for(next.device).write(next.call);
-      }
+      step();
     } catch (const std::invalid_argument& failure) {
       if (!std::exchange(has_failed_, true)) {
         static_cast<void>(std::fprintf(stderr, "%s\n", failure.what()));
       }
     }
+  }
+
+  void write_waiting() {
+    go_on_after([&] {
+      for (row& next : waiting_) {
+        next.call.tag = next.owner;
+        file_for(next.device).write(next.call);
+      }
+    });
     waiting_.clear();
   }
 

@@ -3,10 +3,12 @@
 #include "run/board.hpp"
 #include "run/launcher/group_witness.hpp"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <cstdio>
 #include <optional>
@@ -29,8 +31,15 @@ class command {
     const auto inherited_handler = std::signal(SIGCHLD, SIG_DFL);
     witness_.emplace();
     const pid_t launcher = getpid();
+    // Its exit status cannot say whether the command ran, so a failure to run it comes this way.
+    std::array<int, 2> failures{};
+    or_throw(pipe2(failures.data(), O_CLOEXEC), "cannot start the command");
     child_ = or_throw(fork(), "cannot start the command");
     if (child_ != 0) {
+      close(failures[1]);
+      int failure = 0;
+      has_started_ = read(failures[0], &failure, sizeof failure) <= 0;
+      close(failures[0]);
       return;
     }
     // The one signal that cannot be passed on.
@@ -41,6 +50,7 @@ class command {
     pthread_sigmask(SIG_SETMASK, &inherited_mask, nullptr);
     execvp(words[0], words);
     const int failure = errno;
+    [[maybe_unused]] const auto written = write(failures[1], &failure, sizeof failure);
     std::perror(("vramkit-run: cannot run \"" + std::string{words[0]} + '"').c_str());
     _exit(failure == ENOENT ? exit_not_found : exit_not_runnable);
   }
@@ -56,10 +66,7 @@ class command {
     return waitpid(child_, &status, WNOHANG) == child_ ? std::optional{status} : std::nullopt;
   }
 
-  static bool could_not_run(int status) {
-    return WIFEXITED(status) &&
-           (WEXITSTATUS(status) == exit_not_found || WEXITSTATUS(status) == exit_not_runnable);
-  }
+  [[nodiscard]] bool has_started() const { return has_started_; }
 
   /// Ends the launcher as the command ended, so that a shell or a supervisor sees the same.
   static int pass_on(int status) {
@@ -95,6 +102,7 @@ class command {
   std::optional<group_witness> witness_;
   sigset_t caught_{};
   pid_t child_ = 0;
+  bool has_started_ = false;
 };
 
 }  // namespace vramkit_run

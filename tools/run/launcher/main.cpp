@@ -24,9 +24,7 @@ void say(std::string_view message) {
   std::cerr << "vramkit-run: " << vramkit_tools::without_library_prefix(message) << '\n';
 }
 
-std::string report_path(const options& chosen) {
-  return chosen.report ? vramkit::detail::with_pid(chosen.report->path) : "";
-}
+std::string report_path(const options& chosen) { return chosen.report ? chosen.report->path : ""; }
 
 /// So that a long run is not lost to a slip in a file's name.
 void check_outputs(const options& chosen) {
@@ -38,6 +36,11 @@ void check_outputs(const options& chosen) {
         throw std::invalid_argument{option + (" \"" + path) +
                                     "\" is part of the command. Name another file"};
       }
+    }
+    // As when the name was forgotten, and the command's first word has taken its place.
+    if (std::error_code absent;
+        std::filesystem::is_regular_file(path, absent) && is_program(path)) {
+      throw std::invalid_argument{option + (" \"" + path) + "\" is a program. Name another file"};
     }
     if (!taken.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second) {
       throw std::invalid_argument{"two options name the file \"" + path + '"'};
@@ -118,6 +121,9 @@ int run_command(const options& chosen) {
 
   books run{log ? &*log : nullptr};
   command running{chosen.command};
+  if (log && running.has_started()) {
+    log->begin();
+  }
   std::optional<int> status;
   while (!status) {
     status = running.wait();
@@ -133,8 +139,8 @@ int run_command(const options& chosen) {
     say("the explanation leaves out the end of the run, since its notes passed ulimit -f");
   }
 
-  // A slip in the command's name must not cost the last run's report and picture.
-  if (run.cards().empty() && command::could_not_run(*status)) {
+  // A slip in the command's name must not cost the last run's outputs.
+  if (!running.has_started()) {
     return command::pass_on(*status);
   }
 

@@ -47,6 +47,26 @@ struct options {
   }
 };
 
+/// For an output that covers all devices.
+inline std::string one_file(const std::string& name, const std::string& option) {
+  if (name.find("{device}") != std::string::npos) {
+    throw std::invalid_argument{option + " covers every GPU in one file, so it takes no {device}"};
+  }
+  return vramkit::detail::with_pid(name);
+}
+
+inline std::optional<std::string> parse_log_path(const std::string& value) {
+  if (value == "-") {
+    throw std::invalid_argument{
+        "--log needs a file's name, since standard output is the command's"};
+  }
+  if (vramkit::detail::means_on(value)) {
+    throw std::invalid_argument{"--log needs a file's name, such as calls.csv"};
+  }
+  return vramkit::detail::means_off(value) ? std::nullopt
+                                           : std::optional{vramkit::detail::with_pid(value)};
+}
+
 /// Throws `std::invalid_argument`.
 // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread
 inline options parse_options(int count, char** words) {
@@ -71,17 +91,14 @@ inline options parse_options(int count, char** words) {
         chosen.add_limit(value, "--limit");
         break;
       case 'r':
-        chosen.report = vramkit::detail::parse_report_destination(value, "--report");
+        chosen.report =
+            vramkit::detail::parse_report_destination(one_file(value, "--report"), "--report");
         break;
       case 'p':
-        chosen.plot_path = value;
+        chosen.plot_path = one_file(value, "--plot");
         break;
       case 'g':
-        if (value == "-") {
-          throw std::invalid_argument{
-              "--log needs a file's name, since standard output is the command's"};
-        }
-        chosen.log_path = value;
+        chosen.log_path = parse_log_path(value);
         break;
       case 'o':
         chosen.pool = true;

@@ -87,10 +87,17 @@ inline std::string obstacle_to_preloading(const std::string& path) {
   return program.has_dynamic_loader() ? "" : "is linked statically";
 }
 
+inline bool is_script(const elf_file& file) { return file.bytes().substr(0, 2) == "#!"; }
+
+inline bool is_program(const std::string& path) {
+  const elf_file file{path};
+  return file.is_elf() || is_script(file);
+}
+
 /// The program that a command starts: for a script, its interpreter.
 inline std::string program_behind(const std::string& command) {
   std::string path = find_program(command);
-  if (const elf_file script{path}; script.bytes().substr(0, 2) == "#!") {
+  if (const elf_file script{path}; is_script(script)) {
     std::istringstream{std::string{script.bytes().substr(2, 256)}} >> path;
   }
   return path;

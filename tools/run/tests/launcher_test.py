@@ -103,6 +103,9 @@ class Launcher(RunTest):
             (["--plot", "row.png"], "row.png"),
             (["--log", "missing/calls.csv"], "missing/calls.csv"),
             (["--log", "-"], "--log"),
+            (["--log", "on"], "--log"),
+            (["--report", "{device}.json"], "--report.*every GPU"),
+            (["--plot", "{device}.svg"], "--plot.*every GPU"),
             (["--log", "job.sh"], "part of the command"),
             (["--log", "a.json", "--report", "./a.json"], "two options"),
         ):
@@ -125,7 +128,7 @@ class Launcher(RunTest):
             self.assertIn(cause, done.stderr)
 
     def test_a_command_that_cannot_run_spares_the_last_runs_outputs(self):
-        outputs = {"--report": "row.json", "--plot": "row.svg"}
+        outputs = {"--report": "row.json", "--plot": "row.svg", "--log": "calls.csv"}
         for name in (*outputs.values(), "data"):
             (self.folder / name).write_text("earlier")
         options = [f"{option}={name}" for option, name in outputs.items()]
@@ -133,6 +136,30 @@ class Launcher(RunTest):
             self.assertEqual(self.launch(*options, command).returncode, status)
             for name in outputs.values():
                 self.assertEqual((self.folder / name).read_text(), "earlier")
+
+    def test_a_command_that_ran_replaces_the_last_runs_outputs_whatever_its_status(self):
+        report = self.folder / "row.json"
+        report.write_text("earlier")
+        self.assertEqual(self.launch("--report", report, "sh", "-c", "exit 127").returncode, 127)
+        self.assertEqual(report.read_text(), "")
+
+    def test_a_program_in_the_place_of_a_forgotten_name_is_spared(self):
+        program = self.folder / "wrapper"
+        for content in (
+            b'#!/bin/sh\nexec "$@"\n',
+            Path(shutil.which("env")).read_bytes(),
+        ):
+            program.write_bytes(content)
+            for option in ("--log", "--report"):
+                done = self.launch(option, program, "true")
+                self.assertRegex(done.stderr, f"{option} .*wrapper.* is a program")
+                self.assertEqual((done.returncode, program.read_bytes()), (125, content))
+
+    def test_each_outputs_name_may_have_the_pid_and_the_log_may_be_off(self):
+        self.launch("--report={pid}.json", "--plot={pid}.svg", "--log={pid}.csv", "true")
+        self.launch("--log", "Off", "true")
+        names = " ".join(sorted(os.listdir(self.folder)))
+        self.assertRegex(names, r"\A(\d+)\.csv \1\.json \1\.svg\Z")
 
     def test_a_static_program_is_said_to_be_out_of_reach(self):
         done = self.launch(os.environ["RUN_STATIC_PROGRAM"])
