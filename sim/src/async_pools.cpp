@@ -65,9 +65,10 @@ CUdeviceptr allocate_on(machine& sim, stream& target, CUmemoryPool pool, std::si
 
 void free_on_stream(machine& sim, stream& target, CUdeviceptr address) {
   if (target.capturing) {
-    capture_work(sim, target, [=](machine& later, stream& lane) {
-      free_on_stream(later, lane, address);
-    }).type = CU_GRAPH_NODE_TYPE_MEM_FREE;
+    graph_node& node = capture_work(
+        sim, target, [=](machine& later, stream& lane) { free_on_stream(later, lane, address); });
+    node.type = CU_GRAPH_NODE_TYPE_MEM_FREE;
+    node.address = address;
     return;
   }
   const auto block = find_block(sim, address);

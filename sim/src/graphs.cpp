@@ -218,6 +218,11 @@ CUresult cuGraphMemAllocNodeGetParams(CUgraphNode handle, CUDA_MEM_ALLOC_NODE_PA
   });
 }
 
+CUresult cuGraphMemFreeNodeGetParams(CUgraphNode node, CUdeviceptr* address) {
+  return driver_call(__func__,
+                     [&](machine& sim) { output(address) = find_node(sim, node).address; });
+}
+
 CUresult cuGraphAddEmptyNode(CUgraphNode* node, CUgraph handle, const CUgraphNode* dependencies,
                              std::size_t count) {
   return driver_call(__func__, [&](machine& sim) {

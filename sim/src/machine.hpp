@@ -39,7 +39,7 @@ struct graph_node {
   operation replay;
   CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;  ///< fills and copies pass for empty ones
   CUfunction kernel = nullptr;
-  CUdeviceptr address = 0;  ///< of an allocation
+  CUdeviceptr address = 0;  ///< of an allocation or a free
   std::size_t bytes = 0;
 };
 

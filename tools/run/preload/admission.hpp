@@ -103,9 +103,12 @@ class admission final : vramkit::detail::room_taker {
     const std::size_t before = member().own_seat().row_bytes;
     own_work([&] {
       const vramkit::detail::relaxed_capture_scope relaxed;
+      const std::size_t graph_bytes = card_->pools.graph_bytes();
+      card_->row.enter(memory_kind::allocations);
       card_->pools.trim();
-      card_->graphs.keeps_at_most(card_->pools.graph_bytes());
-      card_->row.refresh();
+      card_->graphs.released(
+          vramkit::detail::subtract_or_zero(graph_bytes, card_->pools.graph_bytes()));
+      card_->row.leave(memory_kind::allocations, {}, true, row_source::measured);
       if (member().own_seat().row_bytes + lack.missing_bytes > before) {
         the<program_pools>().shed(card_->device, lack.missing_bytes);
       }
@@ -187,14 +190,14 @@ class watched_call : vramkit::detail::immovable {
     return may_retry ? real(arguments...) : result;
   }
 
-  void has_moved_row(std::ptrdiff_t known_bytes = 0) noexcept {
+  void has_moved_row(row_change known = {}) noexcept {
     may_have_moved_ = true;
-    known_bytes_ = known_bytes;
+    known_ = known;
   }
 
   void end() noexcept {
     if (watched_card* card = std::exchange(card_, nullptr)) {
-      own_work([&] { card->row.leave(kind_, known_bytes_, may_have_moved_, source_); });
+      own_work([&] { card->row.leave(kind_, known_, may_have_moved_, source_); });
       card->member.drop_claim(claimed_bytes_);
       own_work([&] {
         if (may_have_moved_ && kind_ != memory_kind::allocations && !card->has_passed_limit &&
@@ -212,7 +215,7 @@ class watched_call : vramkit::detail::immovable {
   row_source source_ = row_source::measured;
   bool refused_ = false;
   std::size_t claimed_bytes_ = 0;
-  std::ptrdiff_t known_bytes_ = 0;
+  row_change known_;
 };
 
 }  // namespace vramkit_run

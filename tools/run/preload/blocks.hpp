@@ -2,6 +2,7 @@
 
 #include "run/preload/watched_card.hpp"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -26,11 +27,24 @@ struct block {
   site_id site = unknown_site;
   /// A page lives while it has a handle or a mapping.
   unsigned references = 1;
+  /// With whatever padding the driver may add, in whole pages.
+  std::size_t most_bytes = 0;
 
   /// What it is sure to add to the row. Small blocks share pages.
   [[nodiscard]] std::size_t own_bytes() const {
     const bool is_pooled = source == block_source::async_pool || source == block_source::own_pool;
     return is_pooled ? 0 : bytes;
+  }
+
+  /// A small one may take a new page, or none.
+  [[nodiscard]] row_change rise() const {
+    using vramkit::detail::as_charged;
+    constexpr std::size_t largest_shared_bytes = std::size_t{1} << 20U;
+    if (own_bytes() <= largest_shared_bytes) {
+      return {static_cast<std::ptrdiff_t>(own_bytes()), most_bytes};
+    }
+    return {static_cast<std::ptrdiff_t>(as_charged(bytes)),
+            vramkit::detail::subtract_or_zero(most_bytes, as_charged(bytes))};
   }
 };
 

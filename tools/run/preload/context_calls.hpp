@@ -56,12 +56,12 @@ CUresult create_green_context(const driver_function& real, Arguments... argument
 
 inline void account_for_ended(watched_card& card, CUcontext context) noexcept {
   the<seen_calls>().forget_all();
-  card.graphs.keeps_at_most(0);
+  card.graphs.released();
   own_work([&] {
     the<pooled_malloc>().forget_context(context, the<block_table>().abandon(context));
     card.row.forget_context(context);
     card.row.enter(memory_kind::context);
-    card.row.leave(memory_kind::context, 0, true, row_source::measured);
+    card.row.leave(memory_kind::context, {}, true, row_source::measured);
   });
 }
 

@@ -15,8 +15,8 @@ struct graph_needs {
   /// Of the allocation nodes, on the device of the first.
   std::size_t node_bytes = 0;
   int node_device = -1;
-  /// Its allocation nodes less its free nodes.
-  int lasting_blocks = 0;
+  /// Whether it frees each block that it allocates.
+  bool frees_all = true;
 };
 
 /// The first version of a kernel node's parameters has only the function.
@@ -45,6 +45,7 @@ class graph_survey {
     for (const auto& [start, end] : ranges_) {
       needs_.node_bytes += vramkit::detail::subtract_or_zero(end, std::max(start, covered));
       covered = std::max(covered, end);
+      needs_.frees_all = needs_.frees_all && blocks_left_[start] <= 0;
     }
   }
 
@@ -64,11 +65,10 @@ class graph_survey {
     static const driver_function type_of{"cuGraphNodeGetType"};
     static const driver_function kernel_of{"cuGraphKernelNodeGetParams_v2"};
     static const driver_function allocation_of{"cuGraphMemAllocNodeGetParams"};
+    static const driver_function free_of{"cuGraphMemFreeNodeGetParams"};
     static const driver_function child_of{"cuGraphChildGraphNodeGetGraph"};
     CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
     type_of(node, &type);
-    needs_.lasting_blocks += (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC ? 1 : 0) -
-                             (type == CU_GRAPH_NODE_TYPE_MEM_FREE ? 1 : 0);
     if (CUDA_KERNEL_NODE_PARAMS call{};
         type == CU_GRAPH_NODE_TYPE_KERNEL && kernel_of(node, &call) == CUDA_SUCCESS) {
       needs_.local_bytes = std::max(needs_.local_bytes, local_bytes_of(kernel_in(call), device_));
@@ -80,7 +80,12 @@ class graph_survey {
           (ranges_.empty() || place.id == needs_.node_device)) {
         needs_.node_device = place.id;
         ranges_.emplace(memory.dptr, memory.dptr + memory.bytesize);
+        ++blocks_left_[memory.dptr];
       }
+    }
+    if (CUdeviceptr address = 0;
+        type == CU_GRAPH_NODE_TYPE_MEM_FREE && free_of(node, &address) == CUDA_SUCCESS) {
+      --blocks_left_[address];
     }
     if (CUgraph child = nullptr;
         type == CU_GRAPH_NODE_TYPE_GRAPH && child_of(node, &child) == CUDA_SUCCESS) {
@@ -92,6 +97,8 @@ class graph_survey {
   graph_needs needs_;
   std::vector<CUgraph> pending_;
   std::multimap<CUdeviceptr, CUdeviceptr> ranges_;
+  /// Allocations less frees, by address.
+  std::map<CUdeviceptr, int> blocks_left_;
 };
 
 /// Owns the needs of the executable graphs, under its own lock.
@@ -204,6 +211,14 @@ inline CUresult set_node(const driver_function& real, CUgraphExec graph, word no
                        content);
 }
 
+/// The query would ruin a capture.
+inline graph_scratch::stream_id id_of(CUstream stream) noexcept {
+  static const driver_function ask{"cuStreamGetId"};
+  unsigned long long id = 0;
+  return !is_capturing(stream) && ask(stream, &id) == CUDA_SUCCESS ? std::optional{id}
+                                                                   : std::nullopt;
+}
+
 /// Also for an upload, which maps the same memory.
 inline CUresult launch_graph(const driver_function& real, CUgraphExec graph, CUstream stream) {
   const auto key = seen_calls::key_of(first_use::graph_launch, graph);
@@ -217,8 +232,9 @@ inline CUresult launch_graph(const driver_function& real, CUgraphExec graph, CUs
     return real(graph, stream);
   }
   const bool may_grow_stacks = is_first && card == current_card();
+  const auto stream_id = needs.node_bytes != 0 ? id_of(real.resolve(stream)) : std::nullopt;
   const need wanted = need::that_changes("a graph's launch", [&] {
-    const std::size_t reused = card->graphs.bytes_for(graph, real.resolve(stream));
+    const std::size_t reused = card->graphs.bytes_for(graph, stream_id);
     return as_pool_grows(vramkit::detail::subtract_or_zero(needs.node_bytes, reused)) +
            (may_grow_stacks ? stack_growth(*card, needs.local_bytes) : 0);
   });
@@ -234,8 +250,7 @@ inline CUresult launch_graph(const driver_function& real, CUgraphExec graph, CUs
   if (result == CUDA_SUCCESS) {
     the<seen_calls>().add(key);
     if (needs.node_bytes != 0) {
-      card->graphs.launched(graph, real.resolve(stream), needs.node_bytes,
-                            needs.lasting_blocks <= 0);
+      card->graphs.launched(graph, stream_id, needs.node_bytes, needs.frees_all);
     }
   }
   return result;
@@ -243,6 +258,9 @@ inline CUresult launch_graph(const driver_function& real, CUgraphExec graph, CUs
 
 inline CUresult destroy_executable(const driver_function& real, CUgraphExec graph) {
   the<seen_calls>().forget(seen_calls::key_of(first_use::graph_launch, graph));
+  if (watched_card* card = card_at(the<executable_graphs>().of(graph).node_device)) {
+    card->graphs.forget(graph);
+  }
   the<executable_graphs>().remove(graph);
   return load_code(real, graph);
 }
@@ -250,7 +268,7 @@ inline CUresult destroy_executable(const driver_function& real, CUgraphExec grap
 inline CUresult trim_graphs(const driver_function& real, CUdevice device) {
   watched_card* card = card_at(device);
   if (card != nullptr) {
-    card->graphs.keeps_at_most(0);
+    card->graphs.released();
   }
   return watched_call{card, memory_kind::allocations}(real, device);
 }

@@ -6,7 +6,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <mutex>
+#include <optional>
 
 namespace vramkit_run {
 
@@ -14,28 +16,40 @@ namespace vramkit_run {
 /// again, and to the next on the same stream. It has its own lock.
 class graph_scratch {
  public:
-  [[nodiscard]] std::size_t bytes_for(CUgraphExec graph, CUstream stream) {
+  /// Not a handle, since each thread's default stream has the same one. Empty if it is not known.
+  using stream_id = std::optional<unsigned long long>;
+
+  [[nodiscard]] std::size_t bytes_for(CUgraphExec graph, stream_id stream) {
     const std::lock_guard lock{mutex_};
-    return graph == graph_ || stream == stream_ ? bytes_ : 0;
+    return graph == graph_ || is_last(stream) ? bytes_ : 0;
   }
 
-  void launched(CUgraphExec graph, CUstream stream, std::size_t bytes, bool frees_all) {
+  void launched(CUgraphExec graph, stream_id stream, std::size_t bytes, bool frees_all) {
     const std::lock_guard lock{mutex_};
-    const std::size_t reused = stream == stream_ ? bytes_ : 0;
+    const std::size_t reused = is_last(stream) ? bytes_ : 0;
     bytes_ = frees_all ? std::max(reused, bytes) : vramkit::detail::subtract_or_zero(reused, bytes);
     graph_ = graph;
     stream_ = stream;
   }
 
-  void keeps_at_most(std::size_t bytes) {
+  /// The driver does not say whose memory a trim released, so all of it may have been this.
+  void released(std::size_t bytes = SIZE_MAX) {
     const std::lock_guard lock{mutex_};
-    bytes_ = std::min(bytes_, bytes);
+    bytes_ = vramkit::detail::subtract_or_zero(bytes_, bytes);
+  }
+
+  /// Another graph may get its handle.
+  void forget(CUgraphExec graph) {
+    const std::lock_guard lock{mutex_};
+    graph_ = graph_ == graph ? nullptr : graph_;
   }
 
  private:
+  [[nodiscard]] bool is_last(stream_id stream) const { return stream && stream == stream_; }
+
   std::mutex mutex_;
   CUgraphExec graph_ = nullptr;
-  CUstream stream_ = nullptr;
+  stream_id stream_;
   std::size_t bytes_ = 0;
 };
 

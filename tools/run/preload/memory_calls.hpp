@@ -27,12 +27,13 @@ inline need need_for(std::size_t bytes, const char* what) {
 
 /// `real` takes `handle` and then the rest.
 template <class Handle, class... Rest>
-CUresult create_block(const driver_function& real, const block& made, const need& wanted,
-                      Handle* handle, Rest... rest) {
+CUresult create_block(const driver_function& real, block made, const need& wanted, Handle* handle,
+                      Rest... rest) {
   watched_call call{made.card, memory_kind::allocations, wanted};
   const CUresult result = call(real, handle, rest...);
   if (result == CUDA_SUCCESS && made.card != nullptr) {
-    call.has_moved_row(static_cast<std::ptrdiff_t>(made.bytes));
+    made.most_bytes = wanted.bytes;
+    call.has_moved_row(made.rise());
     own_work([&] { the<block_table>().add(key_of(*handle), made, nullptr, [&] { call.end(); }); });
   }
   return result;
@@ -48,7 +49,7 @@ CUresult destroy_block(const driver_function& real, const std::optional<block_ta
   watched_call call{ended->second.card, memory_kind::allocations};
   const CUresult result = call(real, arguments...);
   if (result == CUDA_SUCCESS) {
-    call.has_moved_row(-static_cast<std::ptrdiff_t>(ended->second.own_bytes()));
+    call.has_moved_row(ended->second.rise().undone());
   } else {
     own_work([&] { the<block_table>().put_back(*ended); });
   }
@@ -263,7 +264,7 @@ inline CUresult unmap_pages(const driver_function& real, CUdeviceptr start, std:
       }
     }
     if (result == CUDA_SUCCESS) {
-      call.has_moved_row(-freed);
+      call.has_moved_row({-freed});
       return;
     }
     for (const auto& [address, page] : mapped) {

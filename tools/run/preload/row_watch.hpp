@@ -4,6 +4,8 @@
 #include "run/preload/driver_pools.hpp"
 #include "run/preload/membership.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -17,6 +19,14 @@ namespace vramkit_run {
 /// `inferred` to have done the same. A neighbour's opposite move could hide a change that was not
 /// expected, until the next time that the row is `measured`.
 enum class row_source : std::uint8_t { measured, inferred };
+
+/// What an allocation or a free has done to the row, give or take `doubt_bytes`.
+struct row_change {
+  std::ptrdiff_t bytes = 0;
+  std::size_t doubt_bytes = 0;
+
+  [[nodiscard]] row_change undone() const noexcept { return {-bytes, doubt_bytes}; }
+};
 
 /// Reads this process's row on one card around the program's calls, and says which kind each change
 /// is. Its lock is never held across a call of the program's, which may wait for a kernel that
@@ -39,13 +49,13 @@ class row_watch {
     allocation_calls_ += kind == memory_kind::allocations ? 1 : 0;
   }
 
-  /// `known_bytes` is what an allocation or a free is sure to have done. A launch gives the kind
-  /// `heap`, though it may turn out to have loaded code.
-  void leave(memory_kind kind, std::ptrdiff_t known_bytes, bool may_have_moved, row_source source) {
+  /// A launch gives the kind `heap`, though it may turn out to have loaded code.
+  void leave(memory_kind kind, row_change known, bool may_have_moved, row_source source) {
     const std::lock_guard lock{mutex_};
     VRAMKIT_ASSERT(calls_ > 0, "only a call that was entered is left");
     const bool is_last = --calls_ == 0;
     allocation_calls_ -= kind == memory_kind::allocations ? 1 : 0;
+    doubt_bytes_ += known.doubt_bytes;
     if (may_have_moved && (kind != memory_kind::allocations || !suspect_)) {
       suspect_ = cause{kind};
       if (!is_last) {
@@ -53,9 +63,9 @@ class row_watch {
       }
     }
     if (!is_last && may_have_moved) {
-      account_for(std::nullopt, source, known_bytes);
+      account_for(std::nullopt, source, known.bytes);
     } else if (is_last && (suspect_ || provisional_bytes_ != 0)) {
-      account_for(std::exchange(suspect_, std::nullopt).value_or(cause{}), source, known_bytes);
+      account_for(std::exchange(suspect_, std::nullopt).value_or(cause{}), source, known.bytes);
     }
   }
 
@@ -85,6 +95,8 @@ class row_watch {
   }
 
  private:
+  static constexpr std::array kept_by_driver{memory_kind::async_pool, memory_kind::graph_memory};
+
   struct cause {
     memory_kind kind = memory_kind::unattributed;
     std::optional<site_id> site = std::nullopt;
@@ -119,10 +131,24 @@ class row_watch {
     if (source == row_source::inferred && knows_free && free_before == free + rise) {
       latest_.row += rise;
     } else {
-      latest_ = measure(context.get());
+      latest_ = measure_steadily(context.get());
     }
     latest_.free_bytes = knows_free && latest_.is_nvmls ? std::optional{free} : std::nullopt;
     return latest_;
+  }
+
+  /// Another thread's wait or trim can release memory between two figures of one reading.
+  reading measure_steadily(CUcontext current) {
+    const auto kept_bytes = [&] { return pools_->all_pools_bytes() + pools_->graph_bytes(); };
+    const bool may_shrink = std::any_of(kept_by_driver.begin(), kept_by_driver.end(),
+                                        [&](memory_kind kind) { return totals_.of(kind) != 0; });
+    for (int tries_left = may_shrink ? 3 : 0;; --tries_left) {
+      const std::size_t before = tries_left != 0 ? kept_bytes() : 0;
+      const reading now = measure(current);
+      if (tries_left == 0 || kept_bytes() >= before) {
+        return now;
+      }
+    }
   }
 
   reading measure(CUcontext current) {
@@ -154,8 +180,10 @@ class row_watch {
     if (blamed) {
       find_changes(now, *blamed, changes);
     } else if (allocation_calls_ != 0) {
+      find_releases(now, changes);
       provisional_bytes_ = static_cast<std::ptrdiff_t>(now.row) -
-                           std::accumulate(totals_.begin(), totals_.end(), allocated);
+                           std::accumulate(totals_.begin(), totals_.end(), std::ptrdiff_t{0}) -
+                           std::accumulate(changes.begin(), changes.end(), std::ptrdiff_t{0});
       allocated += provisional_bytes_;
     }
 
@@ -171,6 +199,16 @@ class row_watch {
         member_->post(next);
         totals_.at(index) += next.body.bytes;
         told_row_ = now.row;
+      }
+    }
+  }
+
+  /// Unlike growth, they need no caller.
+  void find_releases(const reading& now, by_kind<std::ptrdiff_t>& changes) const {
+    for (const memory_kind kind : kept_by_driver) {
+      if (const auto& bytes = now.queried.of(kind)) {
+        changes.of(kind) =
+            std::min(static_cast<std::ptrdiff_t>(*bytes) - totals_.of(kind), std::ptrdiff_t{0});
       }
     }
   }
@@ -202,7 +240,11 @@ class row_watch {
         blamed.kind = memory_kind::code;
       }
     }
-    changes.of(blamed.kind) += rest;
+    // Blocks come and go all the time, so blaming another call for their rounding would add up.
+    const auto doubt = static_cast<std::ptrdiff_t>(std::exchange(doubt_bytes_, 0));
+    const std::ptrdiff_t rounding = std::clamp(rest, -doubt, doubt);
+    changes.of(memory_kind::allocations) += rounding;
+    changes.of(blamed.kind) += rest - rounding;
   }
 
   /// No call says that it has taken the heap. A launch's rise is it if it is large enough, and
@@ -244,6 +286,8 @@ class row_watch {
   by_kind<std::ptrdiff_t> totals_{};
   /// What is put down to the allocations and frees that are under way, until the next reading.
   std::ptrdiff_t provisional_bytes_ = 0;
+  /// Of the allocations and frees that have ended since a call was last blamed.
+  std::size_t doubt_bytes_ = 0;
   std::size_t told_row_ = 0;
   std::map<CUcontext, std::size_t> stacks_;
   bool has_lost_contexts_ = false;

@@ -85,6 +85,11 @@ class script {
       must(cuCtxSynchronize());
     } else if (verb == "fork") {
       fork_idler();
+    } else if (verb == "in-thread") {
+      std::async(std::launch::async, [&] {
+        must(cuCtxSetCurrent(context_));
+        use_memory(word());
+      }).get();
     } else {
       return false;
     }
@@ -237,6 +242,12 @@ class script {
       vramkit_sim::set_neighbour(77, number());
     } else if (verb == "overlap") {
       allocate_during_a_reading(number());
+    } else if (verb == "sync-in-next-reading") {
+      // It is asked between the async pool and the row.
+      vramkit_sim::before_call("cuDeviceGetGraphMemAttribute",
+                               [once = std::make_shared<std::once_flag>()] {
+                                 std::call_once(*once, [] { must(cuCtxSynchronize()); });
+                               });
     } else {
       return false;
     }

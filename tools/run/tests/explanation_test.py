@@ -103,13 +103,14 @@ class Explanation(RunTest):
             actor = self.start("--report", "row.json")
             peak = self.play_story(actor)
             actor.do("lose-row")
-            actor.do("take", "plain", later_mib * MIB - 1)  # whose row cannot be inferred
+            actor.take("async", later_mib)  # whose row cannot be inferred
             self.assertEqual(self.report()["process_bytes"], peak if later_mib == 2 else None)
 
     def test_nvml_is_asked_only_for_a_change_that_is_in_doubt_or_under_a_limit(self):
         for options, step, is_asked in (
             ((), ("take", "stack", 0), False),
             ((), ("take", "page", 2 * MIB), False),
+            ((), ("take", "plain", 3 * MIB + 5), False),
             ((), ("take", "code", 2 * MIB), True),
             (("--limit", "2GiB"), ("take", "page", 2 * MIB), True),
             (("--limit", "2GiB"), ("take", "stack", 0), False),
@@ -145,11 +146,32 @@ class Explanation(RunTest):
             self.assertGreater(min(bytes_by_name(report["owners"]).values()), 0)
 
     def test_calls_of_another_kind_are_not_blamed_for_the_blocks_that_they_overlap(self):
-        actor = self.start("--report", "row.json")
-        actor.do("flicker-beside-streams", 2, 1000, 64 * MIB)
+        for size in (64 * MIB, 3 * MIB + 5, 4096):
+            with self.subTest(size):
+                actor = self.start("--report", "row.json")
+                actor.do("flicker-beside-streams", 2, 1000, size)
+                actor.take("plain", 1000)
+                lines = bytes_by_name(self.report()["measured"])
+                self.assertAlmostEqual(lines["allocations"], 1000 * MIB, delta=8 * MIB)
+
+    def test_what_an_async_pool_releases_during_a_reading_is_counted_once(self):
+        actor = self.start("--report", "row.json", "--limit", "2GiB")
+        actor.do("free", actor.take("async", 320))
+        actor.do("sync-in-next-reading")
         actor.take("plain", 1000)
-        lines = bytes_by_name(self.report()["measured"])
-        self.assertAlmostEqual(lines["allocations"], 1000 * MIB, delta=8 * MIB)
+        report = self.report()
+        self.assertEqual(bytes_by_name(report["measured"])["allocations"], 1000 * MIB)
+        self.assertEqual(report["unattributed_bytes"], 0)
+
+    def test_what_graphs_give_up_while_threads_allocate_leaves_their_line(self):
+        for _ in range(10):
+            actor = self.start("--report", "row.json", "--limit", "1GiB")
+            actor.take("graph-temporary", 256)
+            actor.do("sync")
+            actor.do("churn", 4, 50, 30 * MIB)
+            report = self.report()
+            self.assertEqual(report["unattributed_bytes"], 0)
+            self.assertGreater(min(bytes_by_name(report["owners"]).values()), 0)
 
     def test_a_report_to_a_redirected_stream_keeps_what_is_there(self):
         script = 'echo earlier >&2; exec "$0" "$@"'

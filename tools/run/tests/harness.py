@@ -13,7 +13,14 @@ ACTOR = os.environ["RUN_ACTOR"]
 MIB = 1 << 20
 OUT_OF_MEMORY = 2
 NOT_SUPPORTED = 801
-STEPS_FOR_ONE_DRIVER = ("two-contexts", "lose-row", "readings", "neighbour", "overlap")
+STEPS_FOR_ONE_DRIVER = (
+    "two-contexts",
+    "lose-row",
+    "readings",
+    "neighbour",
+    "overlap",
+    "sync-in-next-reading",
+)
 
 
 class Actor:

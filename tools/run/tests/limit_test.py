@@ -76,6 +76,29 @@ class Limit(RunTest):
                 self.assertFalse(actor.can_take(way, 600))
                 self.assertLessEqual(actor.row(), LIMIT)
 
+    def test_a_graphs_live_block_is_not_taken_for_room(self):
+        actor = self.start("--limit", "2GiB")
+        actor.take("graph-exchange", 900)
+        self.assertFalse(actor.can_take("graph-temporary", 900))
+        self.assertLessEqual(actor.row(), 2 * LIMIT)
+
+    def test_what_graphs_have_given_up_is_not_theirs_again(self):
+        actor = self.start("--limit", "2GiB")
+        actor.take("graph", 512)
+        actor.take("graph-temporary", 512)
+        actor.do("sync")
+        actor.take("plain", 800)
+        self.assertFalse(actor.can_take("graph-temporary", 512))
+        self.assertLessEqual(actor.row(), 2 * LIMIT)
+
+    def test_two_threads_default_streams_do_not_share_a_running_graphs_memory(self):
+        actor = self.start("--limit", "1GiB", route="runtime-per-thread")
+        actor.do("readings")  # only a simulated graph is sure to be still running
+        actor.take("graph-temporary", 320)
+        answer = actor.attempt("in-thread", "take", "graph-temporary", 320 * MIB)
+        self.assertEqual(answer, [OUT_OF_MEMORY])
+        self.assertTrue(actor.can_take("graph-temporary", 320))
+
     def test_an_updated_graph_is_sized_anew(self):
         actor = self.start("--limit", "1GiB")
         self.assertFalse(actor.can_take("graph-update", 4000))

@@ -200,6 +200,18 @@ inline block take_graph_temporary(std::size_t bytes) {
   return {};
 }
 
+/// A graph that has as many frees as allocations, and yet keeps its block.
+inline block take_by_exchange(std::size_t bytes) {
+  const CUdeviceptr earlier = take_by_graph(1024).address;
+  CUdeviceptr address = 0;
+  CUgraphExec graph = capture([&] {
+    VRAMKIT_CALL(cuMemAllocAsync, &address, bytes, own_stream());
+    VRAMKIT_CALL(cuMemFreeAsync, earlier, own_stream());
+  });
+  VRAMKIT_CALL(cuGraphLaunch, graph, nullptr);
+  return freed_in_order(address);
+}
+
 inline block take_by_update(std::size_t bytes) {
   CUgraphExec graph = capture([] { use_temporary(1024); });
   VRAMKIT_CALL(cuGraphLaunch, graph, nullptr);
@@ -262,6 +274,7 @@ inline block take(const std::string& way, std::size_t bytes) {
       {"mipmaps", take_mipmaps},
       {"graph", take_by_graph},
       {"graph-temporary", take_graph_temporary},
+      {"graph-exchange", take_by_exchange},
       {"graph-update", take_by_update},
       {"heap", take_heap},
       {"stack-limit", take_stack_by_limit},
