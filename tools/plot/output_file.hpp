@@ -40,15 +40,16 @@ inline void check_plot_path(const std::string& path) {
   require_writable(path, "the plot");
 }
 
+/// Such a file has others' output in it.
+inline bool is_standard_stream(const std::string& path) {
+  std::error_code absent;
+  return std::filesystem::equivalent(path, "/dev/stdout", absent) ||
+         std::filesystem::equivalent(path, "/dev/stderr", absent);
+}
+
 template <class Write>
 void save(const std::string& path, const std::string& what, const Write& write) {
-  const auto is = [&](const char* stream) {
-    std::error_code absent;
-    return std::filesystem::equivalent(path, stream, absent);
-  };
-  // A file that a standard stream goes to has others' output in it.
-  std::ofstream file{path,
-                     is("/dev/stdout") || is("/dev/stderr") ? std::ios::app : std::ios::trunc};
+  std::ofstream file{path, is_standard_stream(path) ? std::ios::app : std::ios::trunc};
   write(file);
   file.close();
   if (!file) {

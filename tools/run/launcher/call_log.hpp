@@ -14,14 +14,20 @@
 
 namespace vramkit_run {
 
+inline std::string log_path_for(const std::string& pattern, int device) {
+  return vramkit::detail::replace_all(pattern, "{device}", std::to_string(device));
+}
+
 /// The blocks of all the command's processes, as one allocation log with their owners for tags.
 class call_log {
  public:
   /// `{device}` in the name gives each device a file. Throws if there can be none.
   explicit call_log(std::string pattern) : pattern_{std::move(pattern)} {
     vramkit_tools::require_writable(path_for(0), "the log");
-    // This waits for a reader, which must be while a signal can still end the launcher.
-    if (std::error_code absent; std::filesystem::is_fifo(pattern_, absent)) {
+    // These lose nothing by it. The header must come before the command's output, and the wait for
+    // a pipe's reader while a signal can still end the launcher.
+    if (std::error_code absent; std::filesystem::is_fifo(path_for(0), absent) ||
+                                vramkit_tools::is_standard_stream(path_for(0))) {
       file_for(0);
     }
   }
@@ -69,9 +75,7 @@ class call_log {
     std::string owner;
   };
 
-  [[nodiscard]] std::string path_for(int device) const {
-    return vramkit::detail::replace_all(pattern_, "{device}", std::to_string(device));
-  }
+  [[nodiscard]] std::string path_for(int device) const { return log_path_for(pattern_, device); }
 
   vramkit::detail::log_file& file_for(int device) {
     const std::string path = path_for(device);

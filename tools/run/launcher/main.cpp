@@ -42,7 +42,9 @@ void check_outputs(const options& chosen) {
         std::filesystem::is_regular_file(path, absent) && is_program(path)) {
       throw std::invalid_argument{option + (" \"" + path) + "\" is a program. Name another file"};
     }
-    if (!taken.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second) {
+    std::error_code nameless;  // as a pipe is
+    const auto file = std::filesystem::weakly_canonical(std::filesystem::absolute(path), nameless);
+    if (!nameless && !taken.insert(file).second) {
       throw std::invalid_argument{"two options name the file \"" + path + '"'};
     }
   };
@@ -55,7 +57,7 @@ void check_outputs(const options& chosen) {
     vramkit_tools::check_plot_path(*chosen.plot_path);
   }
   if (chosen.log_path) {
-    check("--log", *chosen.log_path);
+    check("--log", log_path_for(*chosen.log_path, 0));
   }
 }
 

@@ -144,16 +144,21 @@ class Launcher(RunTest):
         self.assertEqual(report.read_text(), "")
 
     def test_a_program_in_the_place_of_a_forgotten_name_is_spared(self):
-        program = self.folder / "wrapper"
+        program = self.folder / "wrapper0"
         for content in (
             b'#!/bin/sh\nexec "$@"\n',
             Path(shutil.which("env")).read_bytes(),
         ):
             program.write_bytes(content)
-            for option in ("--log", "--report"):
-                done = self.launch(option, program, "true")
+            for option, end in (("--log", "0"), ("--log", "{device}"), ("--report", "0")):
+                done = self.launch(option, f"./wrapper{end}", "true")
                 self.assertRegex(done.stderr, f"{option} .*wrapper.* is a program")
                 self.assertEqual((done.returncode, program.read_bytes()), (125, content))
+
+    def test_an_output_may_be_a_pipe_and_the_logs_header_comes_first(self):
+        done = self.launch("--log=/dev/stdout", "--report=/dev/stderr", "echo", "ran")
+        self.assertRegex(done.stdout, r"\AThread,.*\nran\n\Z")
+        self.assertEqual((done.returncode, done.stderr), (0, ""))
 
     def test_each_outputs_name_may_have_the_pid_and_the_log_may_be_off(self):
         self.launch("--report={pid}.json", "--plot={pid}.svg", "--log={pid}.csv", "true")
