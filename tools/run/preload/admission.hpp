@@ -103,11 +103,11 @@ class admission final : vramkit::detail::room_taker {
     const std::size_t before = member().own_seat().row_bytes;
     own_work([&] {
       const vramkit::detail::relaxed_capture_scope relaxed;
-      const std::size_t graph_bytes = card_->pools.graph_bytes();
       card_->row.enter(memory_kind::allocations);
-      card_->pools.trim();
-      card_->graphs.released(
-          vramkit::detail::subtract_or_zero(graph_bytes, card_->pools.graph_bytes()));
+      card_->pools.trim_pools();
+      if (const auto turn = card_->graphs.try_turn()) {
+        card_->graphs.released(card_->pools.trim_graphs());
+      }
       card_->row.leave(memory_kind::allocations, {}, true, row_source::measured);
       if (member().own_seat().row_bytes + lack.missing_bytes > before) {
         the<program_pools>().shed(card_->device, lack.missing_bytes);

@@ -2,7 +2,6 @@
 
 #include "run/preload/watched_card.hpp"
 
-#include <algorithm>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -38,13 +37,11 @@ struct block {
 
   /// A small one may take a new page, or none.
   [[nodiscard]] row_change rise() const {
-    using vramkit::detail::as_charged;
+    using namespace vramkit::detail;
     constexpr std::size_t largest_shared_bytes = std::size_t{1} << 20U;
-    if (own_bytes() <= largest_shared_bytes) {
-      return {static_cast<std::ptrdiff_t>(own_bytes()), most_bytes};
-    }
-    return {static_cast<std::ptrdiff_t>(as_charged(bytes)),
-            vramkit::detail::subtract_or_zero(most_bytes, as_charged(bytes))};
+    const std::size_t least = own_bytes() <= largest_shared_bytes ? own_bytes() : as_charged(bytes);
+    return {static_cast<std::ptrdiff_t>(least),
+            static_cast<std::ptrdiff_t>(subtract_or_zero(most_bytes, least))};
   }
 };
 

@@ -58,10 +58,15 @@ inline void account_for_ended(watched_card& card, CUcontext context) noexcept {
   the<seen_calls>().forget_all();
   card.graphs.released();
   own_work([&] {
-    the<pooled_malloc>().forget_context(context, the<block_table>().abandon(context));
+    const auto abandoned = the<block_table>().abandon(context);
+    the<pooled_malloc>().forget_context(context, abandoned);
+    row_change fall;
+    for (const auto& [key, ended] : abandoned) {
+      fall -= ended.rise();
+    }
     card.row.forget_context(context);
     card.row.enter(memory_kind::context);
-    card.row.leave(memory_kind::context, {}, true, row_source::measured);
+    card.row.leave(memory_kind::context, fall, true, row_source::measured);
   });
 }
 

@@ -61,9 +61,8 @@ class driver_pools {
   }
 
   /// Has the driver give back what it knows to be idle.
-  void trim() {
+  void trim_pools() {
     static const driver_function trim_pool{"cuMemPoolTrimTo"};
-    static const driver_function trim_graphs{"cuDeviceGraphMemTrim"};
     const std::lock_guard lock{mutex_};
     for (CUmemoryPool pool : made_) {
       trim_pool(pool, std::size_t{0});
@@ -71,9 +70,16 @@ class driver_pools {
     if (CUmemoryPool pool = default_pool()) {
       trim_pool(pool, std::size_t{0});
     }
-    if (graph_bytes() != 0) {
-      trim_graphs(device_);
+  }
+
+  /// The same for graphs. Returns what was released.
+  [[nodiscard]] std::size_t trim_graphs() const {
+    static const driver_function trim{"cuDeviceGraphMemTrim"};
+    const std::size_t before = graph_bytes();
+    if (before != 0) {
+      trim(device_);
     }
+    return vramkit::detail::subtract_or_zero(before, graph_bytes());
   }
 
  private:

@@ -219,6 +219,11 @@ inline graph_scratch::stream_id id_of(CUstream stream) noexcept {
                                                                    : std::nullopt;
 }
 
+/// None is taken where nothing can be refused.
+inline graph_scratch::turn turn_with_graphs(watched_card* card) {
+  return card != nullptr && card->member.limit() ? card->graphs.try_turn() : graph_scratch::turn{};
+}
+
 /// Also for an upload, which maps the same memory.
 inline CUresult launch_graph(const driver_function& real, CUgraphExec graph, CUstream stream) {
   const auto key = seen_calls::key_of(first_use::graph_launch, graph);
@@ -232,9 +237,10 @@ inline CUresult launch_graph(const driver_function& real, CUgraphExec graph, CUs
     return real(graph, stream);
   }
   const bool may_grow_stacks = is_first && card == current_card();
-  const auto stream_id = needs.node_bytes != 0 ? id_of(real.resolve(stream)) : std::nullopt;
+  const auto turn = turn_with_graphs(needs.node_bytes != 0 ? card : nullptr);
+  const auto stream_id = turn ? id_of(real.resolve(stream)) : std::nullopt;
   const need wanted = need::that_changes("a graph's launch", [&] {
-    const std::size_t reused = card->graphs.bytes_for(graph, stream_id);
+    const std::size_t reused = turn ? card->graphs.bytes_for(graph, stream_id) : 0;
     return as_pool_grows(vramkit::detail::subtract_or_zero(needs.node_bytes, reused)) +
            (may_grow_stacks ? stack_growth(*card, needs.local_bytes) : 0);
   });
@@ -249,8 +255,10 @@ inline CUresult launch_graph(const driver_function& real, CUgraphExec graph, CUs
   });
   if (result == CUDA_SUCCESS) {
     the<seen_calls>().add(key);
-    if (needs.node_bytes != 0) {
+    if (turn) {
       card->graphs.launched(graph, stream_id, needs.node_bytes, needs.frees_all);
+    } else if (needs.node_bytes != 0) {
+      card->graphs.released();
     }
   }
   return result;
@@ -267,10 +275,12 @@ inline CUresult destroy_executable(const driver_function& real, CUgraphExec grap
 
 inline CUresult trim_graphs(const driver_function& real, CUdevice device) {
   watched_card* card = card_at(device);
+  const auto turn = turn_with_graphs(card);
+  const CUresult result = watched_call{card, memory_kind::allocations}(real, device);
   if (card != nullptr) {
     card->graphs.released();
   }
-  return watched_call{card, memory_kind::allocations}(real, device);
+  return result;
 }
 
 }  // namespace vramkit_run

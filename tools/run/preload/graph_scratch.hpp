@@ -5,6 +5,7 @@
 #include <cuda.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -18,6 +19,12 @@ class graph_scratch {
  public:
   /// Not a handle, since each thread's default stream has the same one. Empty if it is not known.
   using stream_id = std::optional<unsigned long long>;
+  using turn = std::unique_lock<std::recursive_timed_mutex>;
+
+  /// A launch counts on this memory from its claim until the driver has it, so under a limit,
+  /// launches and trims take turns. The wait is bounded, since a launch may wait for a kernel that
+  /// waits for this thread.
+  [[nodiscard]] turn try_turn() { return {turn_, std::chrono::milliseconds{250}}; }
 
   [[nodiscard]] std::size_t bytes_for(CUgraphExec graph, stream_id stream) {
     const std::lock_guard lock{mutex_};
@@ -47,6 +54,7 @@ class graph_scratch {
  private:
   [[nodiscard]] bool is_last(stream_id stream) const { return stream && stream == stream_; }
 
+  std::recursive_timed_mutex turn_;
   std::mutex mutex_;
   CUgraphExec graph_ = nullptr;
   stream_id stream_;

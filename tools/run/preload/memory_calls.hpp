@@ -49,7 +49,7 @@ CUresult destroy_block(const driver_function& real, const std::optional<block_ta
   watched_call call{ended->second.card, memory_kind::allocations};
   const CUresult result = call(real, arguments...);
   if (result == CUDA_SUCCESS) {
-    call.has_moved_row(ended->second.rise().undone());
+    call.has_moved_row(-ended->second.rise());
   } else {
     own_work([&] { the<block_table>().put_back(*ended); });
   }

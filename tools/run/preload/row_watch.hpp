@@ -1,5 +1,6 @@
 #pragma once
 
+#include "run/preload/block_rounding.hpp"
 #include "run/preload/call_sites.hpp"
 #include "run/preload/driver_pools.hpp"
 #include "run/preload/membership.hpp"
@@ -19,14 +20,6 @@ namespace vramkit_run {
 /// `inferred` to have done the same. A neighbour's opposite move could hide a change that was not
 /// expected, until the next time that the row is `measured`.
 enum class row_source : std::uint8_t { measured, inferred };
-
-/// What an allocation or a free has done to the row, give or take `doubt_bytes`.
-struct row_change {
-  std::ptrdiff_t bytes = 0;
-  std::size_t doubt_bytes = 0;
-
-  [[nodiscard]] row_change undone() const noexcept { return {-bytes, doubt_bytes}; }
-};
 
 /// Reads this process's row on one card around the program's calls, and says which kind each change
 /// is. Its lock is never held across a call of the program's, which may wait for a kernel that
@@ -55,7 +48,7 @@ class row_watch {
     VRAMKIT_ASSERT(calls_ > 0, "only a call that was entered is left");
     const bool is_last = --calls_ == 0;
     allocation_calls_ -= kind == memory_kind::allocations ? 1 : 0;
-    doubt_bytes_ += known.doubt_bytes;
+    rounding_.add(known);
     if (may_have_moved && (kind != memory_kind::allocations || !suspect_)) {
       suspect_ = cause{kind};
       if (!is_last) {
@@ -240,11 +233,14 @@ class row_watch {
         blamed.kind = memory_kind::code;
       }
     }
-    // Blocks come and go all the time, so blaming another call for their rounding would add up.
-    const auto doubt = static_cast<std::ptrdiff_t>(std::exchange(doubt_bytes_, 0));
-    const std::ptrdiff_t rounding = std::clamp(rest, -doubt, doubt);
-    changes.of(memory_kind::allocations) += rounding;
-    changes.of(blamed.kind) += rest - rounding;
+    if (blamed.kind != memory_kind::unattributed) {
+      const auto total_of = [&](memory_kind kind) { return totals_.of(kind) + changes.of(kind); };
+      const std::ptrdiff_t rounding =
+          rounding_.take_share(rest, total_of(memory_kind::allocations), total_of(blamed.kind));
+      changes.of(memory_kind::allocations) += rounding;
+      rest -= rounding;
+    }
+    changes.of(blamed.kind) += rest;
   }
 
   /// No call says that it has taken the heap. A launch's rise is it if it is large enough, and
@@ -286,8 +282,7 @@ class row_watch {
   by_kind<std::ptrdiff_t> totals_{};
   /// What is put down to the allocations and frees that are under way, until the next reading.
   std::ptrdiff_t provisional_bytes_ = 0;
-  /// Of the allocations and frees that have ended since a call was last blamed.
-  std::size_t doubt_bytes_ = 0;
+  block_rounding rounding_;
   std::size_t told_row_ = 0;
   std::map<CUcontext, std::size_t> stacks_;
   bool has_lost_contexts_ = false;

@@ -17,7 +17,6 @@
 #include <future>
 #include <iostream>
 #include <memory>
-#include <mutex>
 #include <sstream>
 #include <thread>
 #include <vector>
@@ -61,6 +60,11 @@ class script {
     words_ >> next;
     return next;
   }
+  std::string rest() {
+    std::string text;
+    std::getline(words_, text);
+    return text;
+  }
   std::size_t number() { return std::stoull(word()); }
   block& named_block() { return blocks_.at(number()); }
 
@@ -86,14 +90,30 @@ class script {
     } else if (verb == "fork") {
       fork_idler();
     } else if (verb == "in-thread") {
-      std::async(std::launch::async, [&] {
-        must(cuCtxSetCurrent(context_));
-        use_memory(word());
-      }).get();
+      must(play_in_thread(context_, rest()));
     } else {
       return false;
     }
     return true;
+  }
+
+  /// Steps with semicolons between them, up to the first that fails.
+  static CUresult play_in_thread(CUcontext context, const std::string& steps) {
+    CUresult result = CUDA_SUCCESS;
+    std::thread{[&] {
+      script other;
+      other.context_ = context;
+      std::istringstream lines{steps};
+      try {
+        must(cuCtxSetCurrent(context));
+        for (std::string line; std::getline(lines, line, ';');) {
+          other.play(line);
+        }
+      } catch (const failure& failed) {
+        result = failed.result;
+      }
+    }}.join();
+    return result;
   }
 
   /// Eight threads create the context at once, and launch one kernel with a frame of that size.
@@ -137,6 +157,12 @@ class script {
       named_block().free();
     } else if (verb == "free-in-capture") {
       capture(named_block().free);
+    } else if (verb == "trim-graphs") {
+      must(cuDeviceGraphMemTrim(0));
+    } else if (verb == "passing-code") {
+      CUmodule code = nullptr;
+      must(cuModuleLoadData(&code, ptx_of(table_of(number()), "").c_str()));
+      must(cuModuleUnload(code));
     } else if (verb == "malloc") {
       launch(load_with_malloc());
     } else if (verb == "assert") {
@@ -244,14 +270,24 @@ class script {
       allocate_during_a_reading(number());
     } else if (verb == "sync-in-next-reading") {
       // It is asked between the async pool and the row.
-      vramkit_sim::before_call("cuDeviceGetGraphMemAttribute",
-                               [once = std::make_shared<std::once_flag>()] {
-                                 std::call_once(*once, [] { must(cuCtxSynchronize()); });
-                               });
+      before_next_call("cuDeviceGetGraphMemAttribute", [] { must(cuCtxSynchronize()); });
+    } else if (verb == "during-next") {
+      const std::string function = word();
+      before_next_call(function,
+                       [context = context_, steps = rest()] { play_in_thread(context, steps); });
     } else {
       return false;
     }
     return true;
+  }
+
+  static void before_next_call(const std::string& function, std::function<void()> hook) {
+    const auto has_run = std::make_shared<std::atomic<bool>>();
+    vramkit_sim::before_call(function, [has_run, hook = std::move(hook)] {
+      if (!has_run->exchange(true)) {
+        hook();
+      }
+    });
   }
 
   /// Another thread's block arrives when this one has begun to read the row, and not yet got it.
@@ -263,11 +299,9 @@ class script {
         has_entered.set_value();
         may_go_on.get_future().wait();
       } else {
-        vramkit_sim::before_call("cuCtxGetLimit", [&, once = std::make_shared<std::once_flag>()] {
-          std::call_once(*once, [&] {
-            may_go_on.set_value();
-            std::this_thread::sleep_for(std::chrono::milliseconds{100});
-          });
+        before_next_call("cuCtxGetLimit", [&] {
+          may_go_on.set_value();
+          std::this_thread::sleep_for(std::chrono::milliseconds{100});
         });
       }
     });

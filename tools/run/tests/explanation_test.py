@@ -154,6 +154,21 @@ class Explanation(RunTest):
                 lines = bytes_by_name(self.report()["measured"])
                 self.assertAlmostEqual(lines["allocations"], 1000 * MIB, delta=8 * MIB)
 
+    def test_code_that_comes_and_goes_beside_small_blocks_leaves_no_trace(self):
+        for small_blocks, code_mib in ((0, 300), (200, 2)):
+            with self.subTest(small_blocks):
+                actor = self.start("--report", "row.json")
+                for _ in range(small_blocks):
+                    actor.do("take", "plain", 4096)
+                actor.take("code", code_mib)
+                for _ in range(5):
+                    actor.do("during-next", "cuModuleLoadData", "flicker 1 30 4096")
+                    actor.do("passing-code", 100 * MIB)
+                actor.take("plain", 1000)
+                lines = bytes_by_name(self.report()["measured"])
+                self.assertAlmostEqual(lines["code"], code_mib * MIB, delta=4 * MIB)
+                self.assertAlmostEqual(lines["allocations"], 1000 * MIB, delta=4 * MIB)
+
     def test_what_an_async_pool_releases_during_a_reading_is_counted_once(self):
         actor = self.start("--report", "row.json", "--limit", "2GiB")
         actor.do("free", actor.take("async", 320))

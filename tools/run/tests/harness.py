@@ -20,6 +20,7 @@ STEPS_FOR_ONE_DRIVER = (
     "neighbour",
     "overlap",
     "sync-in-next-reading",
+    "during-next",
 )
 
 

@@ -99,6 +99,23 @@ class Limit(RunTest):
         self.assertEqual(answer, [OUT_OF_MEMORY])
         self.assertTrue(actor.can_take("graph-temporary", 320))
 
+    def test_no_other_thread_gets_the_memory_that_a_launch_is_about_to_reuse(self):
+        for way in ("plain", "graph"):
+            with self.subTest(way):
+                actor = self.start("--limit", "2GiB")
+                actor.take("graph-temporary", 1024)
+                actor.do("sync")
+                actor.do("during-next", "cuGraphLaunch", "take", way, 1024 * MIB)
+                actor.take("graph", 1024)
+                self.assertLessEqual(actor.row(), 2 * LIMIT)
+
+    def test_a_launch_just_before_the_programs_own_trim_leaves_nothing_to_reuse(self):
+        actor = self.start("--limit", "2GiB")
+        actor.do("during-next", "cuDeviceGraphMemTrim", f"take graph-temporary {1024 * MIB}; sync")
+        actor.do("trim-graphs")
+        actor.take("plain", 1024)
+        self.assertFalse(actor.can_take("graph-temporary", 1024))
+
     def test_an_updated_graph_is_sized_anew(self):
         actor = self.start("--limit", "1GiB")
         self.assertFalse(actor.can_take("graph-update", 4000))

@@ -256,9 +256,12 @@ inline block take_stack_by_graph(std::size_t bytes) {
   return {};
 }
 
+inline std::string table_of(std::size_t bytes) {
+  return ".visible .global .align 8 .b8 table[" + std::to_string(bytes) + "];";
+}
+
 inline block take_code(std::size_t bytes) {
-  load(".visible .global .align 8 .b8 table[" + std::to_string(bytes) + "];",
-       "st.volatile.global.u64 [table], %b;");
+  load(table_of(bytes), "st.volatile.global.u64 [table], %b;");
   return {};
 }
 
